@@ -1,0 +1,92 @@
+"""Pure envs beside gymnax."""
+
+from functools import partial
+from statistics import geometric_mean
+
+import gymnax
+import jax
+from subjects import UsersCartPole
+from timing import compile_timed, draw_actions, race, scan_steps, verdict
+
+import jaxvec as jv
+
+IDS = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
+LANES = [16, 256, 4096]
+MEAN_TARGET = 5 if jax.__version_info__ < (0, 11) else 8
+LEAST_TARGET = 4
+
+
+def gymnax_loops(env, params, lanes):
+    """Return gymnax's two ordinary loops: keys split at every step, or all before the loop."""
+
+    def step(state, inputs):
+        keys, action = inputs
+        obs, state, reward, terminated, truncated, _ = jax.vmap(env.step, (0, 0, 0, None))(
+            keys, state, action, params
+        )
+        return state, (obs, reward, terminated | truncated)
+
+    def split_each_step(state, actions, key):
+        def split_and_step(state, inputs):
+            return step(state, (jax.random.split(inputs[0], lanes), inputs[1]))
+
+        return jax.lax.scan(split_and_step, state, (jax.random.split(key, len(actions)), actions))
+
+    def split_before(state, actions, key):
+        return jax.lax.scan(step, state, (jax.random.split(key, (len(actions), lanes)), actions))
+
+    return split_each_step, split_before
+
+
+def scan_dynamics(model, key, lanes, actions):
+    """The limit: the env's own step under `vmap`, with no reset, time limit or engine."""
+
+    def step(lanes, action):
+        lanes, obs, reward, terminated, *_ = jax.vmap(partial(model.step, key))(lanes, action)
+        return lanes, (obs, reward, terminated)
+
+    return jax.lax.scan(step, lanes, actions)
+
+
+def compare(name, env, peer, params):
+    """Print one row, and return jaxvec's speed and compile speed as multiples of gymnax's."""
+    lanes, key = env.num_envs, jax.random.key(0)
+    steps = min(2000, max(200, 2**19 // lanes))
+    actions = draw_actions(env, steps)
+    state, _ = env.reset(key)
+    _, peer_state = jax.vmap(peer.reset, (0, None))(jax.random.split(key, lanes), params)
+    built = {
+        "jaxvec": compile_timed(scan_steps(env), state, actions),
+        "bare": compile_timed(partial(scan_dynamics, env.model), key, env.env_state(state), actions),
+    }
+    loops = {loop.__name__: loop for loop in gymnax_loops(peer, params, lanes)}
+    built |= {name: compile_timed(loop, peer_state, actions, key) for name, loop in loops.items()}
+    seconds = race({name: run for name, (run, _) in built.items()})
+    best = min(loops, key=seconds.get)
+    rate = {name: lanes * steps / taken / 1e6 for name, taken in seconds.items()}
+    own_compile, peer_compile = built["jaxvec"][1], built[best][1]
+    print(
+        f"{name:26}{lanes:6}{rate['jaxvec']:9.1f}{rate[best]:9.1f}{rate['jaxvec'] / rate[best]:7.1f}x"
+        f"{rate['bare']:9.1f}{own_compile:8.2f}{peer_compile:8.2f}  {best}"
+    )
+    return rate["jaxvec"] / rate[best], peer_compile / own_compile
+
+
+def main():
+    print(f"{'million steps a second':>64}{'compile seconds':>18}")
+    print(f"{'':26} lanes   jaxvec   gymnax   ratio     bare  jaxvec  gymnax  gymnax's loop")
+    rows = [compare(id, jv.make(id, n), *gymnax.make(id)) for id in IDS for n in LANES]
+    users = [
+        compare("a user's CartPole", env, *gymnax.make("CartPole-v1"))[0]
+        for env in (jv.TimeLimit(jv.vectorize(UsersCartPole(), n), 500) for n in LANES)
+    ]
+    speeds, compiles = zip(*rows, strict=True)
+    verdict("Speed, geometric mean", geometric_mean(speeds), MEAN_TARGET)
+    verdict("Speed, least", min(speeds), LEAST_TARGET)
+    verdict("A user's CartPole, least", min(users), LEAST_TARGET)
+    verdict("Compile speed, geometric mean", geometric_mean(compiles), 1)
+    verdict("Compile speed, least", min(compiles), 1)
+
+
+if __name__ == "__main__":
+    main()

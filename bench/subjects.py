@@ -1,0 +1,42 @@
+"""Envs as a user would write them, with no thought for speed."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+import jaxvec as jv
+
+
+class UsersCartPole(jv.Env):
+    observation_space = Box(-np.inf, np.inf, (4,))
+    action_space = Discrete(2)
+
+    def reset(self, key):
+        state = jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+        return state, state, {}
+
+    def step(self, key, state, action):
+        x, speed, angle, spin = state
+        push = (jnp.where(action == 1, 10.0, -10.0) + 0.05 * spin**2 * jnp.sin(angle)) / 1.1
+        inertia = 0.5 * (4 / 3 - 0.1 * jnp.cos(angle) ** 2 / 1.1)
+        spin_rate = (9.8 * jnp.sin(angle) - jnp.cos(angle) * push) / inertia
+        speed_rate = push - 0.05 * spin_rate * jnp.cos(angle) / 1.1
+        state = state + 0.02 * jnp.array([speed, speed_rate, spin, spin_rate])
+        fell = (jnp.abs(state[0]) > 2.4) | (jnp.abs(state[2]) > 0.2095)
+        return state, state, 1.0, fell, False, {}
+
+
+class Shuffle(jv.Env):
+    """A costly reset and a trivial step. `phase` staggers the lanes' episode ends."""
+
+    observation_space = Box(0, 255, ())
+    action_space = Discrete(2)
+
+    def reset(self, key):
+        deck = jax.random.permutation(key, 256)
+        return (deck, 0), deck[0], {}
+
+    def step(self, key, state, action):
+        deck, t = state
+        return (deck, t + 1), deck[t + 1], 1.0, t + 1 >= 200, False, {}

@@ -1,0 +1,45 @@
+"""The method that every benchmark shares: interleave the contenders and keep each one's best."""
+
+import math
+import time
+
+import jax
+
+REPEATS = 5
+
+
+def compile_timed(fn, *args):
+    """Return `fn` compiled and bound to `args`, and the seconds to trace, lower and compile it."""
+    jax.clear_caches()
+    started = time.perf_counter()
+    compiled = jax.jit(fn).lower(*args).compile()
+    return lambda: compiled(*args), time.perf_counter() - started
+
+
+def race(contenders):
+    """Return the best seconds of each named function."""
+    best = dict.fromkeys(contenders, math.inf)
+    for _ in range(REPEATS):
+        for name, run in contenders.items():
+            started = time.perf_counter()
+            jax.block_until_ready(run())
+            best[name] = min(best[name], time.perf_counter() - started)
+    return best
+
+
+def draw_actions(env, steps):
+    return jax.vmap(env.sample_action)(jax.random.split(jax.random.key(0), steps))
+
+
+def scan_steps(env):
+    """Return the timed loop: the public `step`, with obs, reward and done stored every step."""
+
+    def step(state, action):
+        state, ts = env.step(state, action)
+        return state, (ts.obs, ts.reward, ts.done)
+
+    return lambda state, actions: jax.lax.scan(step, state, actions)
+
+
+def verdict(name, value, target):
+    print(f"{name}: {value:.2f} (target {target}: {'met' if value >= target else 'MISSED'})")

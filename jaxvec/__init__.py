@@ -1,0 +1,2 @@
+from jaxvec.core import *
+from jaxvec.registry import *

@@ -1,0 +1,107 @@
+"""Computes new values for a few lanes of a batch, without paying for the others."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+from jaxvec.compiler.primitive import bind, trace, tuned
+from jaxvec.pytrees import PyTree, select
+
+# Lanes computed at once: one AVX2 register of float32.
+GROUP = 8
+# Below this `_cost`, computing every lane is quicker than finding the masked ones.
+CHEAP = 32
+_NEVER_CHEAP = {"random_bits", "random_split", "random_fold_in", "while", "scan", "sort"}
+
+Arrays = list[jax.Array]
+
+
+def update_masked(mask: jax.Array, fn: Callable[[Any], PyTree], inputs: Any, old: PyTree) -> PyTree:
+    """Return `select(mask, vmap(fn)(inputs), old)`. A CPU runs `fn` on the masked lanes only.
+
+    A `None` in `old` stands for zeros.
+    """
+    one_lane = jax.tree.map(lambda x: lax.index_in_dim(x, 0, keepdims=False), inputs)
+    lane, shared, results = trace(fn, one_lane)
+    zeros = results.unflatten(jnp.zeros((len(mask), *x.shape), x.dtype) for x in lane.out_avals)
+    old = jax.tree.map(lambda x, z: z if x is None else x, old, zeros, is_leaf=lambda x: x is None)
+    operands, parts = jax.tree.flatten((mask, shared, *map(jax.tree.leaves, (inputs, old))))
+
+    def compute(shared: Arrays, inputs: Arrays) -> Arrays:
+        return jax.vmap(partial(core.jaxpr_as_fun(lane), *shared))(*inputs)
+
+    def everywhere(*operands: jax.Array) -> Arrays:
+        mask, shared, inputs, old = parts.unflatten(operands)
+        return select(mask, compute(shared, inputs), old)
+
+    def gathered(*operands: jax.Array) -> Arrays:
+        mask, shared, inputs, old = parts.unflatten(operands)
+        return _in_groups(mask, partial(compute, shared), inputs, old)
+
+    if _cost(lane.jaxpr) <= CHEAP:
+        return results.unflatten(everywhere(*operands))
+    return results.unflatten(bind(jax.make_jaxpr(everywhere)(*operands), operands, gathered))
+
+
+def _cost(jaxpr: core.Jaxpr) -> float:
+    """Estimate the arithmetic for one lane, in operations on one number."""
+    total = sum(getattr(var.aval, "size", 0) for var in jaxpr.outvars)
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name in _NEVER_CHEAP:
+            return math.inf
+        total += sum(getattr(var.aval, "size", 0) for var in eqn.outvars)
+        total += sum(map(_cost, core.jaxprs_in_params(eqn.params)))
+    return total
+
+
+def _in_groups(
+    mask: jax.Array, compute: Callable[[Arrays], Arrays], inputs: Arrays, old: Arrays
+) -> Arrays:
+    size = min(GROUP, len(mask))
+    lanes, count = tuned(_list_lanes)(mask)
+
+    def do_group(group: jax.Array, new: Arrays) -> Arrays:
+        first = group * size
+        filled = jnp.minimum(count - first, size)
+
+        def gather(slot: jax.Array, rows: Arrays) -> Arrays:
+            return _copy_row(inputs, _row(lanes, first + slot), rows, slot)
+
+        rows = lax.fori_loop(0, filled, gather, [x[:size] for x in inputs])
+        results = compute(rows)
+
+        def scatter(slot: jax.Array, new: Arrays) -> Arrays:
+            return _copy_row(results, slot, new, _row(lanes, first + slot))
+
+        return lax.fori_loop(0, filled, scatter, new)
+
+    return lax.fori_loop(0, lax.div(count + (size - 1), jnp.int32(size)), do_group, old)
+
+
+def _list_lanes(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the masked lanes' indices, padded, and their number."""
+
+    def visit(lane: jax.Array, found: tuple[jax.Array, jax.Array]) -> Any:
+        lanes, count = found
+        return _set_row(lanes, count, lane), count + _row(mask, lane).astype(count.dtype)
+
+    stop = jnp.where(mask.any(), jnp.int32(len(mask)), 0)
+    return lax.fori_loop(jnp.int32(0), stop, visit, (jnp.zeros(len(mask), jnp.int32), jnp.int32(0)))
+
+
+def _copy_row(sources: Arrays, source: jax.Array, targets: Arrays, target: jax.Array) -> Arrays:
+    return [_set_row(t, target, _row(s, source)) for s, t in zip(sources, targets, strict=True)]
+
+
+def _row(array: jax.Array, index: jax.Array) -> jax.Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)

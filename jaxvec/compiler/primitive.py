@@ -1,0 +1,136 @@
+"""A call that JAX transforms as the plain function, and that is tuned when lowered for a CPU.
+
+Deciding at lowering means that `grad`, `vmap` and other platforms never meet the tuned code.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+from jax.interpreters import partial_eval as pe
+
+from jaxvec.compiler import kernel, threefry, trig
+
+Flat = Callable[..., Sequence[jax.Array]]
+
+_QUICK_RULES = (*threefry.RULES, *trig.RULES) if kernel.TESTED_JAX else ()
+
+tuned_p = core.Primitive("jaxvec_tuned")
+tuned_p.multiple_results = True
+
+
+def tuned(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `fn`, compiled on a CPU with quick sines and random bits, as one kernel if it can."""
+
+    def call(*args: Any) -> Any:
+        jaxpr, captured, structure = trace(fn, *args)
+        return jax.tree.unflatten(structure, bind(jaxpr, [*captured, *jax.tree.leaves(args)]))
+
+    return call
+
+
+def trace(fn: Callable[..., Any], *args: Any) -> tuple[core.ClosedJaxpr, list[Any], Any]:
+    """Return `fn`'s jaxpr, the values it captures (now its first inputs), and its output's tree."""
+    closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    jaxpr = closed.jaxpr
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    names = jaxpr.debug_info.with_unknown_names()
+    lifted = core.Jaxpr((), inputs, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
+    return core.ClosedJaxpr(lifted, ()), list(closed.consts), jax.tree.structure(shapes)
+
+
+def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], on_cpu: Flat | None = None) -> Any:
+    """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU."""
+    if jaxpr.effects:
+        return core.jaxpr_as_fun(jaxpr)(*operands)
+    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu)
+
+
+def _run(*args: Any, **params: Any) -> Any:
+    with jax.disable_jit(False):
+        return jax.jit(partial(tuned_p.bind, **params))(*args)
+
+
+def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+    """Differentiate the plain function, and keep zero tangents symbolic, as inlining it would."""
+    moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+    moved: list[bool] = []
+
+    def plain(inputs: dict[int, Any]) -> Any:
+        outputs = core.jaxpr_as_fun(jaxpr)(*(inputs.get(i, x) for i, x in enumerate(primals)))
+        moved.extend(
+            isinstance(out, ad.JVPTracer) and not isinstance(out.tangent, ad.Zero)
+            for out in outputs
+        )
+        return outputs
+
+    outputs, dots = jax.jvp(plain, ({i: primals[i] for i in moving},), (moving,))
+    return outputs, [
+        dot if has_moved else ad.Zero(aval.to_tangent_aval())
+        for dot, has_moved, aval in zip(dots, moved, jaxpr.out_avals, strict=True)
+    ]
+
+
+def _batch(
+    axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None
+) -> Any:
+    def over_batch(fn: Flat) -> Flat:
+        return jax.vmap(fn, tuple(dims), axis_name=axis.name, axis_size=axis.size)
+
+    batched = jax.make_jaxpr(over_batch(core.jaxpr_as_fun(jaxpr)))(*args)
+    return bind(batched, args, on_cpu and over_batch(on_cpu)), [0] * len(jaxpr.out_avals)
+
+
+def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | None]:
+    """Drop unused outputs, which XLA cannot do through a kernel's boundary."""
+    eqn = rest[-1]
+    if not any(used):
+        return [False] * len(eqn.invars), None
+    closed, on_cpu = eqn.params["jaxpr"], eqn.params["on_cpu"]
+    jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, used, instantiate=on_cpu is not None)
+    params = {
+        "jaxpr": core.ClosedJaxpr(jaxpr, closed.consts),
+        "on_cpu": on_cpu and (lambda *args: list(compress(on_cpu(*args), used))),
+    }
+    invars, outvars = list(compress(eqn.invars, needed)), list(compress(eqn.outvars, used))
+    return needed, eqn.replace(invars=invars, outvars=outvars, params=params)
+
+
+def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+    return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
+
+
+def _lower_for_cpu(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+    # XLA cannot split a kernel, or a loop over lanes, among devices.
+    if getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
+        return _lower(ctx, *args, jaxpr=jaxpr, on_cpu=on_cpu)
+    if on_cpu is not None:
+        jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in)
+    return kernel.call(_with_quick_rules(ctx), args, jaxpr)
+
+
+def _with_quick_rules(ctx: Any) -> Any:
+    module = ctx.module_context
+    rules = module.lowering_parameters.override_lowering_rules or ()
+    if set(_QUICK_RULES) <= set(rules):
+        return ctx
+    parameters = replace(module.lowering_parameters, override_lowering_rules=rules + _QUICK_RULES)
+    # Fresh caches keep these rules out of the caller's own code.
+    module = module.replace(
+        lowering_parameters=parameters, lowering_cache={}, cached_primitive_lowerings={}
+    )
+    return ctx.replace(module_context=module)
+
+
+tuned_p.def_impl(_run)
+tuned_p.def_abstract_eval(lambda *_, jaxpr, on_cpu: jaxpr.out_avals)
+ad.primitive_jvps[tuned_p] = _jvp
+batching.fancy_primitive_batchers[tuned_p] = _batch
+pe.dce_rules[tuned_p] = _prune
+mlir.register_lowering(tuned_p, _lower)
+mlir.register_lowering(tuned_p, _lower_for_cpu, platform="cpu")

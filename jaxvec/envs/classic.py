@@ -1,0 +1,47 @@
+"""What the classic control envs share: a state of a few named numbers."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+from jax.typing import ArrayLike
+
+from jaxvec.core import Env, Opened
+
+
+class ClassicEnv(Env):
+    state_type: ClassVar[Any]
+
+    def draw_start(self, key: jax.Array) -> jax.Array:
+        """Draw the vector of an episode's first state."""
+        raise NotImplementedError
+
+    def observe(self, state: Any) -> jax.Array:
+        return jnp.stack(state, axis=-1)
+
+    def reset(self, key: jax.Array) -> Opened:
+        state = self.state_from(self.draw_start(key))
+        return state, self.observe(state), {}
+
+    def state_from(self, values: ArrayLike) -> Any:
+        """Build a state from Gymnasium's `env.unwrapped.state`, or from a batch of them."""
+        vector, names = jnp.asarray(values, float), self.state_type._fields
+        if vector.shape[-1:] != (len(names),):
+            raise ValueError(f"Expected the values {', '.join(names)}; got shape {vector.shape}.")
+        return self.state_type(*(vector[..., i] for i in range(len(names))))
+
+
+def box(low: list[float], high: list[float]) -> Box:
+    return Box(np.array(low, np.float32), np.array(high, np.float32))
+
+
+def symmetric_box(*high: float) -> Box:
+    return box([-bound for bound in high], list(high))
+
+
+def wrap_angle(angle: jax.Array) -> jax.Array:
+    """Bring an angle into [-pi, pi]."""
+    return angle - math.tau * jnp.round(angle / math.tau)

@@ -1,0 +1,78 @@
+"""Walks Gymnasium spaces together with their values."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+
+def map_space(fn: Callable[..., Any], space: Any, *values: Any, path: str = "") -> Any:
+    """Call `fn(leaf, path, *parts)` at each leaf space, and nest the results as the space does."""
+    if isinstance(space, LEAF_SPACES):
+        return fn(space, path, *values)
+    if isinstance(space, Dict):
+        for value in values:
+            if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
+                raise TypeError(f"{path} must be a dict with keys {list(space)}, {_got(value)}.")
+        return {
+            key: map_space(fn, part, *(value[key] for value in values), path=f"{path}[{key!r}]")
+            for key, part in space.spaces.items()
+        }
+    if isinstance(space, Tuple):
+        for value in values:
+            if not isinstance(value, tuple | list) or len(value) != len(space):
+                raise TypeError(f"{path} must be a tuple of {len(space)} parts, {_got(value)}.")
+        return tuple(
+            map_space(fn, part, *(value[i] for value in values), path=f"{path}[{i}]")
+            for i, part in enumerate(space.spaces)
+        )
+    raise TypeError(
+        f"{path} is {space!r}, which cannot be an array. jaxvec takes Gymnasium's Box, Discrete, "
+        "MultiDiscrete, MultiBinary, Dict and Tuple. To drop a part of a host env's observation, "
+        "pass a factory such as "
+        "`lambda: gymnasium.wrappers.FilterObservation(gymnasium.make(id), keys_to_keep)`."
+    )
+
+
+def _got(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"got keys {list(value)}"
+    size = f" of length {len(value)}" if isinstance(value, tuple | list) else ""
+    return f"got {type(value).__name__}{size}"
+
+
+def check_supported(space: Space, name: str) -> None:
+    map_space(lambda *_: None, space, path=name)
+
+
+def integer_bounds(leaf: Any, dtype: Any = np.int64) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and greatest values of a space of integers that `dtype` can hold."""
+    if isinstance(leaf, Discrete):
+        low, high = leaf.start, leaf.start + (leaf.n - 1)
+    elif isinstance(leaf, MultiDiscrete):
+        low, high = leaf.start, leaf.start + (leaf.nvec - 1)
+    elif isinstance(leaf, MultiBinary):
+        low, high = np.zeros(leaf.shape, np.int8), np.ones(leaf.shape, np.int8)
+    else:
+        low, high = leaf.low, leaf.high
+    if np.can_cast(low.dtype, dtype):
+        return np.asarray(low, dtype), np.asarray(high, dtype)
+    limits = np.iinfo(dtype)
+    low, high = np.clip(np.array([low, high], object), limits.min, limits.max)
+    return np.asarray(low, dtype), np.asarray(high, dtype)
+
+
+def check_action(leaf: Space, path: str, batch: np.ndarray, dtype: Any) -> None:
+    """Refuse discrete actions that are out of range, and integers that `dtype` cannot hold."""
+    if isinstance(leaf, Box):
+        wrong = batch.astype(dtype) != batch
+    else:
+        low, high = integer_bounds(leaf)
+        wrong = (batch < low) | (batch > high)
+    if wrong.any():
+        lane = np.argwhere(wrong)[0, 0]
+        raise ValueError(f"{path} is {batch[lane]} in lane {lane}, which is outside {leaf}.")

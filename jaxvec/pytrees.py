@@ -1,0 +1,130 @@
+"""Frozen dataclasses that are pytrees, and lane-wise operations on pytrees."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxvec.arguments import check_names
+
+T = TypeVar("T")
+PyTree = Any
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that is never traced, such as one that sets a shape."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class Struct:
+    """Every subclass is a frozen dataclass and a pytree."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        inherited = getattr(cls, "__dataclass_fields__", {})
+        dataclasses.dataclass(frozen=True)(cls)
+        for field in fields_of(cls):
+            # A dataclass would silently keep the parent's default.
+            if field.name in vars(cls) and inherited.get(field.name) is field:
+                raise TypeError(
+                    f"{cls.__name__}.{field.name} overrides a field, so it needs a type "
+                    f"annotation: write `{field.name}: <type> = <default>`."
+                )
+        jax.tree_util.register_dataclass(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with the given fields changed."""
+        check_names(changes, [f.name for f in fields_of(self)], f"field of {type(self).__name__}")
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def fields_of(struct: Any) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(struct)
+
+
+def select(mask: ArrayLike, chosen: T, other: T) -> T:
+    """Take each lane from `chosen` where `mask` is true and from `other` elsewhere."""
+
+    def pick(a: jax.Array, b: jax.Array) -> jax.Array:
+        if a is b:
+            return a
+        shape = jnp.shape(mask)
+        return jnp.where(jnp.reshape(mask, shape + (1,) * (jnp.ndim(a) - len(shape))), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+def select_shared(mask: ArrayLike, chosen: Mapping[str, Any], other: Mapping[str, Any]) -> dict:
+    """Like `select`, for the keys that two (nested) dicts share."""
+    return {
+        name: (select_shared if isinstance(value, Mapping) else select)(mask, value, other[name])
+        for name, value in chosen.items()
+        if name in other
+    }
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict:
+    """Return the (nested) dict `base` with the entries of `top` in place of its own."""
+    return dict(base) | {
+        name: overlay(base[name], value) if isinstance(value, Mapping) else value
+        for name, value in top.items()
+    }
+
+
+def zeros_like(shapes: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def strong(tree: PyTree) -> PyTree:
+    """Make every leaf an array with a definite dtype: a weak one would cause a recompile."""
+
+    def convert(leaf: ArrayLike) -> jax.Array:
+        array = jnp.asarray(leaf)
+        return jnp.asarray(array, array.dtype) if jax.typeof(array).weak_type else array
+
+    return jax.tree.map(convert, tree)
+
+
+def conform(new: PyTree, old: PyTree, name: str) -> PyTree:
+    """Give `new` the dtypes of `old` where nothing but rounding is lost; else it is an error."""
+
+    def fits(a: jax.Array, b: jax.Array) -> bool:
+        if a.shape != b.shape or is_key(a) or is_key(b):
+            return (a.shape, a.dtype) == (b.shape, b.dtype)
+        # A weak value is a Python number, which takes any width of its kind.
+        weak_int = jax.typeof(a).weak_type and a.dtype.kind == "i" and b.dtype.kind in "iu"
+        floats = all(jnp.issubdtype(x.dtype, jnp.floating) for x in (a, b))
+        return weak_int or floats or jnp.can_cast(a.dtype, b.dtype)
+
+    new = jax.tree.map(jnp.asarray, new)
+    same_tree = jax.tree.structure(new) == jax.tree.structure(old)
+    if not (same_tree and jax.tree.all(jax.tree.map(fits, new, old))):
+        raise TypeError(
+            f"{name} must keep its structure, shapes and dtypes, but it went from\n"
+            f"  {describe(old)} to\n  {describe(new)}."
+        )
+    return strong(jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), new, old))
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def describe(tree: PyTree) -> str:
+    """Show a pytree's structure, dtypes and shapes, for an error message."""
+    shown = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
+    return str(shown).replace("'", "")
+
+
+def find(tree: PyTree, kind: type[T]) -> T | None:
+    """Return the outermost node of type `kind`, if there is one."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return next((node for node in nodes if isinstance(node, kind)), None)

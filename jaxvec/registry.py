@@ -1,0 +1,68 @@
+"""Pure envs by name."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from jaxvec import envs
+from jaxvec.arguments import check_count, check_names, suggest
+from jaxvec.core import Autoreset, Env, VecEnv
+from jaxvec.errors import UnknownEnvError
+from jaxvec.pytrees import fields_of
+from jaxvec.vector import vectorize
+from jaxvec.wrappers import TimeLimit
+
+
+class Entry(NamedTuple):
+    build: Callable[..., Env]
+    max_episode_steps: int | None
+    fields: dict[str, Any]
+
+
+registry: dict[str, Entry] = {}
+
+
+def register(
+    id: str, env: Callable[..., Env] | Env, *, max_episode_steps: int | None = None, **fields: Any
+) -> None:
+    """Name an `Env` class, instance or factory for `make`. A second call replaces the first."""
+    if not isinstance(id, str):
+        raise TypeError(f"register takes the id first, as a str; got {id!r}.")
+    build = env.replace if isinstance(env, Env) else env
+    if not callable(build):
+        raise TypeError(f"register takes an Env class, instance or factory; got {env!r}.")
+    registry[id] = Entry(build, _limit(max_episode_steps), fields)
+
+
+def make(
+    id: str,
+    num_envs: int = 1,
+    *,
+    autoreset: Autoreset = "same_step",
+    max_episode_steps: int | None = None,
+    **fields: Any,
+) -> VecEnv:
+    """Return a batch of a registered env, under its time limit. A limit of -1 removes it."""
+    if not isinstance(id, str):
+        raise TypeError(f"make takes an id, got {id!r}. For an Env, use jv.vectorize.")
+    if id not in registry:
+        known = f" Gymnasium has it: use jv.from_gym({id!r})." if id in gymnasium.registry else ""
+        raise UnknownEnvError(f"No pure env is registered as {id!r}.{known}{suggest(id, registry)}")
+    entry = registry[id]
+    if isinstance(entry.build, type) and issubclass(entry.build, Env):
+        check_names(fields, [field.name for field in fields_of(entry.build)], f"field of {id}")
+    env = vectorize(entry.build(**entry.fields | fields), num_envs, autoreset=autoreset)
+    limit = entry.max_episode_steps if max_episode_steps is None else _limit(max_episode_steps)
+    return env if limit is None else TimeLimit(env, limit)
+
+
+def _limit(steps: int | None) -> int | None:
+    return None if steps in (None, -1) else check_count("max_episode_steps (-1 for none)", steps)
+
+
+register("Acrobot-v1", envs.Acrobot, max_episode_steps=500)
+register("CartPole-v1", envs.CartPole, max_episode_steps=500)
+register("MountainCar-v0", envs.MountainCar, max_episode_steps=200)
+register("MountainCarContinuous-v0", envs.MountainCarContinuous, max_episode_steps=999)
+register("Pendulum-v1", envs.Pendulum, max_episode_steps=200)

@@ -1,0 +1,159 @@
+"""Gymnasium spaces as pytrees of arrays. A Dict is a dict, and a Tuple is a tuple."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Tuple
+
+from jaxvec.host.layout import check_action, check_supported, integer_bounds, map_space
+from jaxvec.pytrees import PyTree, is_traced
+
+
+class CanonicalSpace:
+    """An attribute that holds a space, made canonical when it is set."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, holder: Any, _: type | None = None) -> Any:
+        return self if holder is None else getattr(holder, f"_{self.name}")
+
+    def __set__(self, holder: Any, space: Space) -> None:
+        setattr(holder, f"_{self.name}", canonical(space, self.name.removeprefix("single_")))
+
+
+def canonical(space: Space, name: str) -> Space:
+    """Check that JAX can hold the space's values, and give its floats JAX's precision."""
+    check_supported(space, name)
+    if isinstance(space, Dict):
+        return Dict([(key, canonical(part, name)) for key, part in space.items()])
+    if isinstance(space, Tuple):
+        return Tuple(canonical(part, name) for part in space)
+    if isinstance(space, Box) and is_float(space) and space.dtype != (dtype := dtype_of(space)):
+        with np.errstate(over="ignore"):
+            return Box(space.low.astype(dtype), space.high.astype(dtype), space.shape, dtype)
+    return space
+
+
+def dtype_of(leaf: Space) -> Any:
+    return jax.dtypes.canonicalize_dtype(leaf.dtype)
+
+
+def is_float(leaf: Space) -> bool:
+    return np.issubdtype(leaf.dtype, np.floating)
+
+
+def shapes(space: Space, *batch: int) -> PyTree:
+    """Return the shapes and dtypes of a batch of the space's values."""
+    return map_space(lambda leaf, _: jax.ShapeDtypeStruct(batch + leaf.shape, dtype_of(leaf)), space)
+
+
+def as_observation(space: Space, obs: PyTree, name: str, *batch: int) -> PyTree:
+    """Give traced observations the space's dtypes; a wrong shape or kind is an error."""
+
+    def convert(leaf: Space, path: str, value: Any) -> jax.Array:
+        value = jnp.asarray(value)
+        if value.shape != batch + leaf.shape:
+            raise ValueError(
+                f"{path} has shape {value.shape}, but its space {leaf} calls for "
+                f"{batch + leaf.shape}. Change the observation or the space."
+            )
+        if jnp.issubdtype(value.dtype, jnp.inexact) and not is_float(leaf):
+            raise TypeError(
+                f"{path} is {value.dtype}, but its space {leaf} holds {leaf.dtype}. "
+                "Cast it yourself, or change the space."
+            )
+        return jnp.asarray(value, dtype_of(leaf))
+
+    return map_space(convert, space, obs, path=name)
+
+
+def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
+    """Check a caller's batch of actions, and give it the space's dtypes."""
+
+    def convert(leaf: Space, path: str, value: Any) -> Any:
+        if not isinstance(value, jax.Array):
+            value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+        batch_shape = (num_envs, *leaf.shape)
+        if value.shape != batch_shape:
+            raise ValueError(
+                f"{path} has shape {value.shape}, but {num_envs} lanes of {leaf} take "
+                f"{batch_shape}: one action a lane, with the lane axis first."
+            )
+        dtype = dtype_of(leaf)
+        if value.dtype.kind not in "biu" and not (
+            is_float(leaf) and jnp.issubdtype(value.dtype, jnp.floating)
+        ):
+            wanted = "real numbers" if is_float(leaf) else "integers, and nothing is rounded"
+            raise TypeError(f"{path} is {value.dtype}, but {leaf} takes {wanted}.")
+        if not is_float(leaf) and not isinstance(value, jax.core.Tracer):
+            check_action(leaf, path, np.asarray(value), dtype)
+        return value if value.dtype == dtype else _saturate(value, dtype)
+
+    return map_space(convert, space, action, path="action")
+
+
+def _saturate(value: Any, dtype: Any) -> Any:
+    """Cast without wrapping around, so that an integer out of range stays out of range."""
+    if isinstance(value, jax.core.Tracer) and value.dtype.kind in "iu" and dtype.kind in "iu":
+        source, target = np.iinfo(value.dtype), np.iinfo(dtype)
+        limits = np.array([max(source.min, target.min), min(source.max, target.max)], value.dtype)
+        value = jnp.clip(value, *limits)
+    return value.astype(dtype)
+
+
+def clamp_discrete(space: Space, action: PyTree) -> PyTree:
+    """Move each discrete action that is out of range to the nearest valid one."""
+
+    def clamp(leaf: Space, _: str, value: jax.Array) -> jax.Array:
+        if isinstance(leaf, Box):
+            return value
+        low, high = (like(bound, value) for bound in integer_bounds(leaf))
+        return jnp.clip(value, low, high)
+
+    return map_space(clamp, space, action)
+
+
+def like(constant: Any, batch: jax.Array) -> np.ndarray:
+    """Give one lane's constant the dtype and rank of `batch`, so that nothing is promoted."""
+    array = np.asarray(constant).astype(batch.dtype)
+    return array.reshape((1,) * (batch.ndim - array.ndim) + array.shape)
+
+
+def sample(space: Space, key: jax.Array) -> PyTree:
+    """Draw one value, from the distribution that Gymnasium's `sample` uses."""
+    draws = iter(range(2**31))
+    return map_space(lambda leaf, _: _sample(leaf, jax.random.fold_in(key, next(draws))), space)
+
+
+def _sample(leaf: Space, key: jax.Array) -> jax.Array:
+    dtype = dtype_of(leaf)
+    if not is_float(leaf):
+        return _sample_integers(leaf, key).astype(dtype)
+    assert isinstance(leaf, Box)
+    below, above = np.isfinite(leaf.low), np.isfinite(leaf.high)
+    low, high = np.where(below, leaf.low, 0), np.where(above, leaf.high, 0)
+    share = jax.random.uniform(key, leaf.shape, dtype)
+    # Written so that `high - low` cannot overflow.
+    value = jnp.clip(low * (1 - share) + high * share, low, high)
+    if not leaf.is_bounded():
+        tail = jax.random.exponential(key, leaf.shape, dtype)
+        one_sided = jnp.where(below, low + tail, high - tail)
+        normal = jax.random.normal(key, leaf.shape, dtype)
+        value = jnp.where(below & above, value, jnp.where(below | above, one_sided, normal))
+    return value
+
+
+def _sample_integers(leaf: Space, key: jax.Array) -> jax.Array:
+    low, high = integer_bounds(leaf, dtype_of(leaf))
+    # Unsigned arithmetic wraps, so it holds the width of any range.
+    unsigned = jax.dtypes.canonicalize_dtype(np.uint64 if low.itemsize == 8 else np.uint32)
+    start = low.astype(unsigned)
+    width = np.add(np.subtract(high.astype(unsigned), start), 1, dtype=unsigned)
+    offset = jax.random.randint(key, leaf.shape, np.zeros_like(width), width, unsigned)
+    if (width == 0).any():
+        offset = jnp.where(width == 0, jax.random.bits(key, leaf.shape, unsigned), offset)
+    return start + offset

@@ -1,0 +1,233 @@
+"""The pure backend: a batch of one `Env`, under `vmap`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+
+from jaxvec import spaces
+from jaxvec.arguments import check_lanes, check_names
+from jaxvec.compiler import update_masked
+from jaxvec.core import Autoreset, Env, Opened, Request, State, TimeStep, VecEnv
+from jaxvec.pytrees import (
+    PyTree,
+    Struct,
+    conform,
+    describe,
+    fields_of,
+    find,
+    is_key,
+    is_traced,
+    select,
+    static,
+    strong,
+)
+from jaxvec.seeds import STEP_STRIDE, Streams
+
+
+def vectorize(env: Env, num_envs: int, *, autoreset: Autoreset = "same_step") -> VecEnv:
+    """Return a batch of `num_envs` lanes of `env`, with no time limit."""
+    if not isinstance(env, Env):
+        is_class = isinstance(env, type) and issubclass(env, Env)
+        hint = f"write {env.__name__}()" if is_class else "for a Gymnasium env, use jv.from_gym"
+        raise TypeError(f"vectorize takes an instance of jv.Env, got {env!r}: {hint}.")
+    return PureEnv(env, num_envs, autoreset)
+
+
+class PureState(Struct):
+    lanes: PyTree
+    fields: dict[str, PyTree]
+    streams: Streams
+
+
+class PureEnv(VecEnv):
+    def __init__(self, env: Env, num_envs: int, autoreset: Autoreset) -> None:
+        super().__init__(num_envs, autoreset, *_read_spaces(env))
+        self._model = env
+        self._name = type(env).__name__
+
+    def start(self, request: Request) -> Opened:
+        keys, fields = request.keys(self), dict(request.fields or {})
+        lanes, obs, info = jax.vmap(self._reset_lane)((Streams.from_keys(keys), fields))
+        return PureState(lanes, fields, Streams.from_keys(keys).moved(STEP_STRIDE)), obs, info
+
+    def advance(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+        action = spaces.as_action(self.single_action_space, action, self.num_envs)
+        action = spaces.clamp_discrete(self.single_action_space, action)
+        step_lanes = jax.jit(jax.vmap(self._step_lane))
+        args = (state.streams.keys(), state.fields, state.lanes, action)
+        lanes, ts = step_lanes(*args)
+        if _reads_first_input(step_lanes.trace(*args).jaxpr):
+            state = state.replace(streams=state.streams.moved(STEP_STRIDE, active))
+        return state.replace(lanes=select(active, lanes, state.lanes)), ts
+
+    def restart(self, state: PureState, mask: jax.Array, request: Request) -> Opened:
+        streams = Streams.from_keys(request.keys(self))
+        if request.fields:
+            state = state.replace(fields=self._change_fields(state.fields, mask, request))
+        if not request.auto:
+            state = state.replace(streams=select(mask, streams.moved(STEP_STRIDE), state.streams))
+        inputs = (streams, state.fields)
+        if request.every_lane:
+            lanes, obs, info = jax.vmap(self._reset_lane)(inputs)
+        else:
+            old = (state.lanes, None, None)
+            lanes, obs, info = update_masked(mask, self._reset_lane, inputs, old)
+        return state.replace(lanes=lanes), obs, info
+
+    @property
+    def model(self) -> Env:
+        return self._model
+
+    def env_state(self, state: State) -> PyTree:
+        own = find(state, PureState)
+        if own is None:
+            raise TypeError(f"Expected a state of this env, got {type(state).__name__}.")
+        return _wrap_keys(own.lanes)
+
+    def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
+        own = jax.device_get(find(state, PureState))
+        pictures = []
+        for lane in check_lanes(lanes, self.num_envs):
+            one = jax.tree.map(lambda leaf, lane=lane: leaf[lane], own)
+            pictures.append(self._lane_env(one.fields).render(_wrap_keys(one.lanes)))
+        return np.stack(pictures)
+
+    def __repr__(self) -> str:
+        return f"{self._name}(num_envs={self.num_envs}, autoreset={self.autoreset!r})"
+
+    def _lane_env(self, fields: Mapping[str, PyTree]) -> Env:
+        return self._model.replace(**fields) if fields else self._model
+
+    def _reset_lane(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> Opened:
+        stream, fields = inputs
+        result = self._lane_env(fields).reset(stream.keys())
+        state, obs, info = self._unpack(result, "reset", "state, obs, info")
+        return strong(_unwrap_keys(state)), self._as_lane_observation(obs), strong(info)
+
+    def _step_lane(self, key: jax.Array, fields: Any, old: Any, action: Any) -> Any:
+        result = self._lane_env(fields).step(key, _wrap_keys(old), action)
+        names = "state, obs, reward, terminated, truncated, info"
+        state, obs, *scalars, info = self._unpack(result, "step", names)
+        for name, value in zip(("reward", "terminated", "truncated"), scalars, strict=True):
+            if jnp.shape(value) != ():
+                raise ValueError(
+                    f"{self._name}.step gave {name} the shape {jnp.shape(value)}; it must be a scalar."
+                )
+        reward, terminated, truncated = map(jnp.asarray, scalars, (jnp.result_type(float), bool, bool))
+        state = conform(_unwrap_keys(state), old, f"From reset to step, {self._name}'s state")
+        obs = self._as_lane_observation(obs)
+        return state, TimeStep(obs, reward, terminated, truncated, strong(info))
+
+    def _unpack(self, result: Any, method: str, names: str) -> tuple[Any, ...]:
+        size = names.count(",") + 1
+        if not (isinstance(result, tuple) and len(result) == size and isinstance(result[-1], dict)):
+            raise TypeError(f"{self._name}.{method} must return `{names}`, with a dict as info.")
+        return result
+
+    def _as_lane_observation(self, obs: PyTree) -> PyTree:
+        name = f"{self._name}'s observation"
+        return spaces.as_observation(self.single_observation_space, obs, name)
+
+    def _accept(self, options: Any, fields: Any) -> Any:
+        if options is not None:
+            raise TypeError(
+                "options= goes to a host env's reset. Give a pure env its task with "
+                "fields={name: array[num_envs]}."
+            )
+        if fields is None:
+            return None
+        if not isinstance(fields, Mapping):
+            raise TypeError(f"fields must be a dict of name: array[num_envs], got {fields!r}.")
+        names = [f.name for f in fields_of(self._model) if not f.metadata.get("static")]
+        check_names(fields, names, f"field of {self._name} that can differ between lanes")
+        return {name: self._as_field(name, value) for name, value in fields.items()}
+
+    def _as_field(self, name: str, value: PyTree) -> PyTree:
+        def convert(shared: Any, lanes: Any) -> jax.Array:
+            lanes = jnp.asarray(lanes)
+            # Whole numbers given for a real field must not stop a later value from being real.
+            is_real = jnp.issubdtype(jnp.result_type(shared), jnp.floating)
+            return lanes.astype(float) if is_real and lanes.dtype.kind in "iu" else lanes
+
+        shared = getattr(self._model, name)
+        if jax.tree.structure(shared) == jax.tree.structure(value) or jax.tree_util.all_leaves([shared]):
+            value = jax.tree.map(convert, shared, value)
+        value = strong(value)
+        if any(leaf.shape[:1] != (self.num_envs,) for leaf in jax.tree.leaves(value)):
+            raise ValueError(
+                f"fields[{name!r}] needs a leading axis of {self.num_envs} lanes, got "
+                f"{describe(value)}. To set every lane alike, make the env with {name}=value."
+            )
+        return value
+
+    def _change_fields(self, old: dict[str, PyTree], mask: jax.Array, request: Request) -> Any:
+        new = dict(request.fields or {})
+        if request.every_lane:
+            return old | new
+        check_names(new, old, "field that reset(fields=...) named")
+        return old | {
+            name: select(mask, conform(value, old[name], f"fields[{name!r}]"), old[name])
+            for name, value in new.items()
+        }
+
+
+def _read_spaces(env: Env) -> tuple[Space, Space]:
+    name = type(env).__name__
+    try:
+        with jax.ensure_compile_time_eval():
+            concrete = _with_defaults(env)
+            return concrete.observation_space, concrete.action_space
+    except (jax.errors.JAXTypeError, jax.errors.UnexpectedTracerError) as error:
+        raise TypeError(
+            f"{name}'s spaces depend on a traced field that has no default. Give the field a "
+            "default, which will set the bounds, or declare it with jv.static()."
+        ) from error
+
+
+def _with_defaults(env: Env) -> Env:
+    """Put each traced field back to its default, in nested envs too."""
+    changes = {}
+    for field in fields_of(env):
+        value = getattr(env, field.name)
+        if not is_traced(value):
+            continue
+        if isinstance(value, Env):
+            changes[field.name] = _with_defaults(value)
+        elif field.default is not dataclasses.MISSING:
+            changes[field.name] = field.default
+        elif field.default_factory is not dataclasses.MISSING:
+            changes[field.name] = field.default_factory()
+    return env.replace(**changes) if changes else env
+
+
+def _reads_first_input(closed: Any) -> bool:
+    first, jaxpr = closed.jaxpr.invars[0], closed.jaxpr
+    return any(var is first for eqn in jaxpr.eqns for var in eqn.invars) or any(
+        var is first for var in jaxpr.outvars
+    )
+
+
+class _KeyData(Struct):
+    """A typed key that an env keeps in its state, as a plain array."""
+
+    data: jax.Array
+    impl: Any = static()
+
+
+def _unwrap_keys(state: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda x: _KeyData(jax.random.key_data(x), jax.random.key_impl(x)) if is_key(x) else x, state
+    )
+
+
+def _wrap_keys(state: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda x: jax.random.wrap_key_data(x.data, impl=x.impl) if isinstance(x, _KeyData) else x,
+        state,
+        is_leaf=lambda x: isinstance(x, _KeyData),
+    )

@@ -1,0 +1,1 @@
+from jaxvec.wrappers.time_limit import TimeLimit

@@ -1,0 +1,25 @@
+"""Ends episodes after a number of steps."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxvec.arguments import check_count
+from jaxvec.core import Request, TimeStep, VecEnv
+from jaxvec.wrappers.episode import EpisodeWrapper
+
+
+class TimeLimit(EpisodeWrapper):
+    """Sets `truncated` on step `max_episode_steps` of an episode. It never sets `terminated`."""
+
+    def __init__(self, env: VecEnv, max_episode_steps: int) -> None:
+        super().__init__(env)
+        self.max_episode_steps = check_count("max_episode_steps", max_episode_steps)
+
+    def on_reset(self, obs: Any, request: Request) -> tuple[jax.Array, Any]:
+        return jnp.zeros(self.num_envs, jnp.int32), obs
+
+    def on_step(self, memory: jax.Array, ts: TimeStep) -> tuple[jax.Array, TimeStep]:
+        steps = memory + 1
+        return steps, ts.replace(truncated=ts.truncated | (steps >= self.max_episode_steps))
