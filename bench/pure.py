@@ -57,7 +57,9 @@ def compare(name, env, peer, params):
     _, peer_state = jax.vmap(peer.reset, (0, None))(jax.random.split(key, lanes), params)
     built = {
         "jaxvec": compile_timed(scan_steps(env), state, actions),
-        "bare": compile_timed(partial(scan_dynamics, env.model), key, env.env_state(state), actions),
+        "bare": compile_timed(
+            partial(scan_dynamics, env.model), key, env.env_state(state), actions
+        ),
     }
     loops = {loop.__name__: loop for loop in gymnax_loops(peer, params, lanes)}
     built |= {name: compile_timed(loop, peer_state, actions, key) for name, loop in loops.items()}
@@ -66,7 +68,8 @@ def compare(name, env, peer, params):
     rate = {name: lanes * steps / taken / 1e6 for name, taken in seconds.items()}
     own_compile, peer_compile = built["jaxvec"][1], built[best][1]
     print(
-        f"{name:26}{lanes:6}{rate['jaxvec']:9.1f}{rate[best]:9.1f}{rate['jaxvec'] / rate[best]:7.1f}x"
+        f"{name:26}{lanes:6}{rate['jaxvec']:9.1f}{rate[best]:9.1f}"
+        f"{rate['jaxvec'] / rate[best]:7.1f}x"
         f"{rate['bare']:9.1f}{own_compile:8.2f}{peer_compile:8.2f}  {best}"
     )
     return rate["jaxvec"] / rate[best], peer_compile / own_compile

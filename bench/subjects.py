@@ -17,7 +17,7 @@ class UsersCartPole(jv.Env):
         return state, state, {}
 
     def step(self, key, state, action):
-        x, speed, angle, spin = state
+        _, speed, angle, spin = state
         push = (jnp.where(action == 1, 10.0, -10.0) + 0.05 * spin**2 * jnp.sin(angle)) / 1.1
         inertia = 0.5 * (4 / 3 - 0.1 * jnp.cos(angle) ** 2 / 1.1)
         spin_rate = (9.8 * jnp.sin(angle) - jnp.cos(angle) * push) / inertia

@@ -1,5 +1,6 @@
 """The method that every benchmark shares: interleave the contenders and keep each one's best."""
 
+import gc
 import math
 import time
 
@@ -11,6 +12,7 @@ REPEATS = 5
 def compile_timed(fn, *args):
     """Return `fn` compiled and bound to `args`, and the seconds to trace, lower and compile it."""
     jax.clear_caches()
+    gc.collect()
     started = time.perf_counter()
     compiled = jax.jit(fn).lower(*args).compile()
     return lambda: compiled(*args), time.perf_counter() - started

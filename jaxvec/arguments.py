@@ -50,3 +50,11 @@ def check_lanes(lanes: Any, num_envs: int) -> list[int]:
         return list(range(num_envs))
     listed = np.atleast_1d(lanes).tolist()
     return [check_count("A lane", lane, 0, num_envs - 1) for lane in listed]
+
+
+def check_real(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}.")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must be from {low:g} to {high:g}, got {value}.")
+    return float(value)

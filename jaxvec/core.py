@@ -1,5 +1,6 @@
 """The interfaces that everything else is written against, and the one autoreset."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
@@ -127,6 +128,12 @@ class VecEnv:
     single_action_space = spaces.CanonicalSpace()
     # Keys of `info` that stand for `done`, which is known only once every layer has stepped.
     done_keys: tuple[str, ...] = ()
+    # The most steps that an episode can take, where that is known.
+    max_episode_steps: int | None = None
+    # False where single lanes cannot be held or reset.
+    controls_lanes = True
+    # False where seeding was done for good when the env was made.
+    takes_seeds = True
 
     def __init__(
         self, num_envs: int, autoreset: Autoreset, observation_space: Space, action_space: Space
@@ -171,7 +178,7 @@ class VecEnv:
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
         """Step every lane, and reset those that the autoreset mode says to."""
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        return self.unwrapped._run(self._compiled["_step"], state, action)
+        return self.run(self._compiled["_step"], state, action)
 
     def reset_where(
         self,
@@ -237,6 +244,22 @@ class VecEnv:
         """Set an attribute of each host env, to one value or from a list with one a lane."""
         self._ask_backend("set_attr", _HOST)(name, values)
 
+    def run(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Call compiled code that uses this env, and raise a host env's error as itself."""
+        return fn(*args) if self.unwrapped is self else self.unwrapped.run(fn, *args)
+
+    def frozen(self) -> Self:
+        """Return this stack, over the same states, updating no normalizer and writing no log."""
+        return self
+
+    def require_lane_control(self, user: str) -> None:
+        """Refuse `user`, which ends, repeats or restarts single lanes, if the backend cannot."""
+        if not self.unwrapped.controls_lanes:
+            raise TypeError(
+                f"{user} needs control of single lanes, which a ready vector env does not give. "
+                "Pass from_gym an id or a factory instead."
+            )
+
     def close(self) -> None:
         """Release the host envs and their workers, if there are any."""
 
@@ -277,7 +300,9 @@ class VecEnv:
             if (shape := jnp.shape(getattr(ts, name))) != (self.num_envs,):
                 raise ValueError(f"{self!r} gave {name} the shape {shape}, not ({self.num_envs},).")
         reward = jnp.where(active, jnp.asarray(ts.reward, jnp.result_type(float)), 0)
-        terminated, truncated = (jnp.asarray(f, bool) & active for f in (ts.terminated, ts.truncated))
+        terminated, truncated = (
+            jnp.asarray(f, bool) & active for f in (ts.terminated, ts.truncated)
+        )
         info = self._as_info(ts.info) | dict.fromkeys(self.done_keys, terminated | truncated)
         return TimeStep(obs, reward, terminated, truncated, info, final_obs=obs, valid=active)
 
@@ -329,13 +354,11 @@ class VecEnv:
     def _open(
         self, method: str, args: tuple[Any, ...], seed: Seed, options: Any, fields: Any
     ) -> tuple[State, TimeStep]:
-        asked = {
-            "seed": seeds.parse(seed, self.num_envs),
-            "fields": self.unwrapped._accept(options, fields),
-        }
+        parsed = seeds.parse(seed, self.num_envs)
+        fields = self.unwrapped._accept(parsed, options, fields)
         # Options are any Python objects, so they cannot be arguments of a compiled function.
         fn = self._compiled[method] if options is None else getattr(self, method)
-        return self.unwrapped._run(partial(fn, **asked, options=options), *args)
+        return self.run(partial(fn, seed=parsed, options=options, fields=fields), *args)
 
     def _request(self, state: State | None, *, seed: Seeds | None, **asked: Any) -> Request:
         if state is not None:
@@ -360,19 +383,19 @@ class VecEnv:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_compiled", "unwrapped")}
+        return {
+            k: v
+            for k, v in vars(self).items()
+            if k not in ("_compiled", "_frozen_copy", "unwrapped")
+        }
 
-    def _run(self, fn: Callable[..., Any], *args: Any) -> Any:
-        """Run a compiled function of the stack above this backend."""
-        return fn(*args)
-
-    def _accept(self, options: Any, fields: Any) -> Any:
+    def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> Any:
         """Refuse what this backend cannot take, and return `fields` as arrays."""
         return fields
 
     def _unseeded_streams(self) -> Streams:
         raise ValueError(
-            "reset() needs a seed, as in reset(0), or a state= whose random streams it can go on with."
+            "reset() needs a seed, as in reset(0), or a state= whose streams it continues."
         )
 
     def _check_hooks(self, request: Request) -> None:
@@ -393,7 +416,7 @@ class VecEnv:
     def _check_state(self, state: State) -> None:
         if not isinstance(state, State):
             raise TypeError(
-                f"Expected the state from `state, ts = env.reset(seed)`, got {type(state).__name__}."
+                f"Expected the state that reset() returned, got {type(state).__name__}."
             )
         if state.made_by != self._signature():
             raise ValueError(
@@ -418,16 +441,16 @@ class VecEnv:
 class Wrapper(VecEnv):
     """Changes a `VecEnv` by overriding hooks. Those not overridden pass through to `self.env`."""
 
+    # True in the copy that `frozen()` makes: such a wrapper learns nothing and writes nothing.
+    is_frozen = False
+
     def __init__(self, env: VecEnv) -> None:
-        if not isinstance(env, VecEnv):
-            raise TypeError(
-                f"{type(self).__name__} wraps a VecEnv, got {type(env).__name__}. Make one with "
-                "jv.make(id), jv.vectorize(env, num_envs) or jv.from_gym(id)."
-            )
+        check_vec_env(type(self).__name__, env)
         spaces_of_env = env.single_observation_space, env.single_action_space
         super().__init__(env.num_envs, env.autoreset, *spaces_of_env)
         self.env = env
         self.done_keys = env.done_keys
+        self.max_episode_steps = env.max_episode_steps
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -449,11 +472,29 @@ class Wrapper(VecEnv):
         yield self
         yield from self.env.layers()
 
+    def frozen(self) -> Self:
+        return self._frozen_copy
+
     def close(self) -> None:
         self.env.close()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.env!r})"
 
+    @cached_property
+    def _frozen_copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.env, twin.is_frozen = self.env.frozen(), True
+        return twin
+
     def _check_hooks(self, request: Request) -> None:
         hooks.check_complete(self, Wrapper, request)
+
+
+def check_vec_env(user: str, env: Any) -> VecEnv:
+    if not isinstance(env, VecEnv):
+        raise TypeError(
+            f"{user} takes a VecEnv, got {type(env).__name__}. Make one with "
+            "jv.make(id), jv.vectorize(env, num_envs) or jv.from_gym(id)."
+        )
+    return env

@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 
+from jaxvec.pytrees import same_structure
+
 _HOOK_FOR = {"step": "advance", "reset": "start and restart", "reset_where": "restart"}
 
 
@@ -17,7 +19,7 @@ def check_overrides(cls: type) -> None:
             )
 
 
-def check_complete(wrapper: Any, base: type, request: Any) -> None:
+def check_complete(wrapper: Any, base: Any, request: Any) -> None:
     """Trace `start`, and ask for the hooks that must match what it changed."""
     cls = type(wrapper)
     missing = [
@@ -34,7 +36,7 @@ def check_complete(wrapper: Any, base: type, request: Any) -> None:
         spy.env = copy.copy(wrapper.env)
         spy.env.start = lambda _: inner
         own_state, own_obs, _ = spy.start(request)
-        if jax.tree.structure(own_state) != jax.tree.structure(state):
+        if not same_structure(own_state, state):
             raise TypeError(
                 f"{cls.__name__}.start adds state of its own, so it must also override "
                 f"{' and '.join(missing)}, to hand self.env the inner state alone. "

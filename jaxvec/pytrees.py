@@ -46,6 +46,14 @@ def fields_of(struct: Any) -> tuple[dataclasses.Field[Any], ...]:
     return dataclasses.fields(struct)
 
 
+def check_dynamic_fields(struct: Struct, values: Any, name: str) -> None:
+    """Check that `values` is a dict of the struct's fields that may be traced."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{name} must be a dict of field name: value, got {values!r}.")
+    names = [field.name for field in fields_of(struct) if not field.metadata.get("static")]
+    check_names(values, names, f"field of {type(struct).__name__} that can differ between lanes")
+
+
 def select(mask: ArrayLike, chosen: T, other: T) -> T:
     """Take each lane from `chosen` where `mask` is true and from `other` elsewhere."""
 
@@ -101,13 +109,20 @@ def conform(new: PyTree, old: PyTree, name: str) -> PyTree:
         return weak_int or floats or jnp.can_cast(a.dtype, b.dtype)
 
     new = jax.tree.map(jnp.asarray, new)
-    same_tree = jax.tree.structure(new) == jax.tree.structure(old)
+    same_tree = same_structure(new, old)
     if not (same_tree and jax.tree.all(jax.tree.map(fits, new, old))):
         raise TypeError(
             f"{name} must keep its structure, shapes and dtypes, but it went from\n"
             f"  {describe(old)} to\n  {describe(new)}."
         )
-    return strong(jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), new, old))
+    return strong(
+        jax.tree.map(lambda a, b: a if a.dtype == b.dtype else a.astype(b.dtype), new, old)
+    )
+
+
+def same_structure(a: PyTree, b: PyTree) -> bool:
+    structure: Any = jax.tree.structure(a)
+    return structure == jax.tree.structure(b)
 
 
 def is_traced(tree: PyTree) -> bool:

@@ -11,7 +11,7 @@ from jaxvec.core import Autoreset, Env, VecEnv
 from jaxvec.errors import UnknownEnvError
 from jaxvec.pytrees import fields_of
 from jaxvec.vector import vectorize
-from jaxvec.wrappers import TimeLimit
+from jaxvec.wrappers.time_limit import TimeLimit
 
 
 class Entry(NamedTuple):

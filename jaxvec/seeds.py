@@ -90,7 +90,7 @@ def as_key(seed: Any) -> jax.Array:
             traced = isinstance(seed, jax.core.Tracer)
             return jax.random.key(seed.astype(np.uint32)) if traced else as_key(int(seed))
         if seed.dtype == np.uint32 and seed.shape == jax.eval_shape(jax.random.PRNGKey, 0).shape:
-            return jax.random.wrap_key_data(seed)
+            return jax.random.wrap_key_data(jnp.asarray(seed))
     got = f"an array, {seed.dtype}{list(seed.shape)}" if hasattr(seed, "dtype") else repr(seed)
     raise TypeError(
         f"A seed is one JAX key or one int, got {got}. An array of seeds or keys is not taken: "

@@ -1,5 +1,6 @@
 """Gymnasium spaces as pytrees of arrays. A Dict is a dict, and a Tuple is a tuple."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,33 +29,46 @@ class CanonicalSpace:
 def canonical(space: Space, name: str) -> Space:
     """Check that JAX can hold the space's values, and give its floats JAX's precision."""
     check_supported(space, name)
-    if isinstance(space, Dict):
-        return Dict([(key, canonical(part, name)) for key, part in space.items()])
-    if isinstance(space, Tuple):
-        return Tuple(canonical(part, name) for part in space)
-    if isinstance(space, Box) and is_float(space) and space.dtype != (dtype := dtype_of(space)):
+
+    def narrow(leaf: Any) -> Space:
+        if not (isinstance(leaf, Box) and is_float(leaf)) or leaf.dtype == (
+            dtype := dtype_of(leaf)
+        ):
+            return leaf
         with np.errstate(over="ignore"):
-            return Box(space.low.astype(dtype), space.high.astype(dtype), space.shape, dtype)
-    return space
+            return Box(leaf.low.astype(dtype), leaf.high.astype(dtype), leaf.shape, dtype)
+
+    return replace_leaves(space, narrow)
 
 
-def dtype_of(leaf: Space) -> Any:
+def replace_leaves(space: Space, fn: Callable[..., Space], *values: Any) -> Space:
+    """Return the space with `fn(leaf, *parts of values)` in place of each leaf."""
+    if isinstance(space, Dict):
+        return Dict([(k, replace_leaves(s, fn, *(v[k] for v in values))) for k, s in space.items()])
+    if isinstance(space, Tuple):
+        return Tuple(replace_leaves(s, fn, *(v[i] for v in values)) for i, s in enumerate(space))
+    return fn(space, *values)
+
+
+def dtype_of(leaf: Any) -> Any:
     return jax.dtypes.canonicalize_dtype(leaf.dtype)
 
 
-def is_float(leaf: Space) -> bool:
+def is_float(leaf: Any) -> bool:
     return np.issubdtype(leaf.dtype, np.floating)
 
 
 def shapes(space: Space, *batch: int) -> PyTree:
     """Return the shapes and dtypes of a batch of the space's values."""
-    return map_space(lambda leaf, _: jax.ShapeDtypeStruct(batch + leaf.shape, dtype_of(leaf)), space)
+    return map_space(
+        lambda leaf, _: jax.ShapeDtypeStruct(batch + leaf.shape, dtype_of(leaf)), space
+    )
 
 
 def as_observation(space: Space, obs: PyTree, name: str, *batch: int) -> PyTree:
     """Give traced observations the space's dtypes; a wrong shape or kind is an error."""
 
-    def convert(leaf: Space, path: str, value: Any) -> jax.Array:
+    def convert(leaf: Any, path: str, value: Any) -> jax.Array:
         value = jnp.asarray(value)
         if value.shape != batch + leaf.shape:
             raise ValueError(
@@ -74,7 +88,7 @@ def as_observation(space: Space, obs: PyTree, name: str, *batch: int) -> PyTree:
 def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
     """Check a caller's batch of actions, and give it the space's dtypes."""
 
-    def convert(leaf: Space, path: str, value: Any) -> Any:
+    def convert(leaf: Any, path: str, value: Any) -> Any:
         if not isinstance(value, jax.Array):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
         batch_shape = (num_envs, *leaf.shape)
@@ -108,7 +122,7 @@ def _saturate(value: Any, dtype: Any) -> Any:
 def clamp_discrete(space: Space, action: PyTree) -> PyTree:
     """Move each discrete action that is out of range to the nearest valid one."""
 
-    def clamp(leaf: Space, _: str, value: jax.Array) -> jax.Array:
+    def clamp(leaf: Any, _: str, value: jax.Array) -> jax.Array:
         if isinstance(leaf, Box):
             return value
         low, high = (like(bound, value) for bound in integer_bounds(leaf))
@@ -129,7 +143,7 @@ def sample(space: Space, key: jax.Array) -> PyTree:
     return map_space(lambda leaf, _: _sample(leaf, jax.random.fold_in(key, next(draws))), space)
 
 
-def _sample(leaf: Space, key: jax.Array) -> jax.Array:
+def _sample(leaf: Any, key: jax.Array) -> jax.Array:
     dtype = dtype_of(leaf)
     if not is_float(leaf):
         return _sample_integers(leaf, key).astype(dtype)
@@ -147,7 +161,7 @@ def _sample(leaf: Space, key: jax.Array) -> jax.Array:
     return value
 
 
-def _sample_integers(leaf: Space, key: jax.Array) -> jax.Array:
+def _sample_integers(leaf: Any, key: jax.Array) -> jax.Array:
     low, high = integer_bounds(leaf, dtype_of(leaf))
     # Unsigned arithmetic wraps, so it holds the width of any range.
     unsigned = jax.dtypes.canonicalize_dtype(np.uint64 if low.itemsize == 8 else np.uint32)

@@ -16,17 +16,19 @@ from jaxvec.core import Autoreset, Env, Opened, Request, State, TimeStep, VecEnv
 from jaxvec.pytrees import (
     PyTree,
     Struct,
+    check_dynamic_fields,
     conform,
     describe,
     fields_of,
     find,
     is_key,
     is_traced,
+    same_structure,
     select,
     static,
     strong,
 )
-from jaxvec.seeds import STEP_STRIDE, Streams
+from jaxvec.seeds import STEP_STRIDE, Seeds, Streams
 
 
 def vectorize(env: Env, num_envs: int, *, autoreset: Autoreset = "same_step") -> VecEnv:
@@ -116,9 +118,11 @@ class PureEnv(VecEnv):
         for name, value in zip(("reward", "terminated", "truncated"), scalars, strict=True):
             if jnp.shape(value) != ():
                 raise ValueError(
-                    f"{self._name}.step gave {name} the shape {jnp.shape(value)}; it must be a scalar."
+                    f"{self._name}.step gave {name} the shape {jnp.shape(value)}; "
+                    "it must be a scalar."
                 )
-        reward, terminated, truncated = map(jnp.asarray, scalars, (jnp.result_type(float), bool, bool))
+        reward = jnp.asarray(scalars[0], jnp.result_type(float))
+        terminated, truncated = (jnp.asarray(flag, bool) for flag in scalars[1:])
         state = conform(_unwrap_keys(state), old, f"From reset to step, {self._name}'s state")
         obs = self._as_lane_observation(obs)
         return state, TimeStep(obs, reward, terminated, truncated, strong(info))
@@ -133,7 +137,7 @@ class PureEnv(VecEnv):
         name = f"{self._name}'s observation"
         return spaces.as_observation(self.single_observation_space, obs, name)
 
-    def _accept(self, options: Any, fields: Any) -> Any:
+    def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> Any:
         if options is not None:
             raise TypeError(
                 "options= goes to a host env's reset. Give a pure env its task with "
@@ -141,10 +145,7 @@ class PureEnv(VecEnv):
             )
         if fields is None:
             return None
-        if not isinstance(fields, Mapping):
-            raise TypeError(f"fields must be a dict of name: array[num_envs], got {fields!r}.")
-        names = [f.name for f in fields_of(self._model) if not f.metadata.get("static")]
-        check_names(fields, names, f"field of {self._name} that can differ between lanes")
+        check_dynamic_fields(self._model, fields, "fields")
         return {name: self._as_field(name, value) for name, value in fields.items()}
 
     def _as_field(self, name: str, value: PyTree) -> PyTree:
@@ -155,7 +156,7 @@ class PureEnv(VecEnv):
             return lanes.astype(float) if is_real and lanes.dtype.kind in "iu" else lanes
 
         shared = getattr(self._model, name)
-        if jax.tree.structure(shared) == jax.tree.structure(value) or jax.tree_util.all_leaves([shared]):
+        if same_structure(shared, value) or jax.tree_util.all_leaves([shared]):
             value = jax.tree.map(convert, shared, value)
         value = strong(value)
         if any(leaf.shape[:1] != (self.num_envs,) for leaf in jax.tree.leaves(value)):
@@ -221,7 +222,8 @@ class _KeyData(Struct):
 
 def _unwrap_keys(state: PyTree) -> PyTree:
     return jax.tree.map(
-        lambda x: _KeyData(jax.random.key_data(x), jax.random.key_impl(x)) if is_key(x) else x, state
+        lambda x: _KeyData(jax.random.key_data(x), jax.random.key_impl(x)) if is_key(x) else x,
+        state,
     )
 
 

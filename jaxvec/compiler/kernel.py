@@ -28,14 +28,14 @@ _ELEMENTWISE = """
     shift_left shift_right_arithmetic shift_right_logical sign sine sqrt subtract tanh xor
 """
 _STRUCTURAL = """
-    broadcast_in_dim case concatenate constant dynamic_slice dynamic_update_slice iota pad reduce
-    reshape return reverse slice transpose while
+    broadcast_in_dim case concatenate constant dynamic_slice dynamic_update_slice iota
+    optimization_barrier pad reduce reshape return reverse slice transpose while
 """
 OPERATIONS = frozenset(
     {f"stablehlo.{name}" for name in (_ELEMENTWISE + _STRUCTURAL).split()}
     | {"func.call", "func.return"}
 )
-ELEMENT_TYPES = frozenset("i1 i8 i16 i32 i64 ui8 ui16 ui32 ui64 f32 f64".split())
+ELEMENT_TYPES = {"f32", "f64", "i1", *(f"{s}{n}" for s in ("i", "ui") for n in (8, 16, 32, 64))}
 
 
 def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool = False) -> Any:

@@ -37,11 +37,11 @@ def update_masked(mask: jax.Array, fn: Callable[[Any], PyTree], inputs: Any, old
         return jax.vmap(partial(core.jaxpr_as_fun(lane), *shared))(*inputs)
 
     def everywhere(*operands: jax.Array) -> Arrays:
-        mask, shared, inputs, old = parts.unflatten(operands)
+        mask, shared, inputs, old = jax.tree.unflatten(parts, operands)
         return select(mask, compute(shared, inputs), old)
 
     def gathered(*operands: jax.Array) -> Arrays:
-        mask, shared, inputs, old = parts.unflatten(operands)
+        mask, shared, inputs, old = jax.tree.unflatten(parts, operands)
         return _in_groups(mask, partial(compute, shared), inputs, old)
 
     if _cost(lane.jaxpr) <= CHEAP:

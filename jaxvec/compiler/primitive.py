@@ -14,7 +14,8 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from jaxvec.compiler import kernel, threefry, trig
+from jaxvec import callback
+from jaxvec.compiler import in_place, kernel, threefry, trig
 
 Flat = Callable[..., Sequence[jax.Array]]
 
@@ -46,7 +47,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[core.ClosedJaxpr, list[An
 
 def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], on_cpu: Flat | None = None) -> Any:
     """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU."""
-    if jaxpr.effects:
+    if jaxpr.effects and jaxpr.effects != callback.effects():
         return core.jaxpr_as_fun(jaxpr)(*operands)
     return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu)
 
@@ -76,9 +77,7 @@ def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat |
     ]
 
 
-def _batch(
-    axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None
-) -> Any:
+def _batch(axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
     def over_batch(fn: Flat) -> Flat:
         return jax.vmap(fn, tuple(dims), axis_name=axis.name, axis_size=axis.size)
 
@@ -89,7 +88,7 @@ def _batch(
 def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | None]:
     """Drop unused outputs, which XLA cannot do through a kernel's boundary."""
     eqn = rest[-1]
-    if not any(used):
+    if not any(used) and not eqn.effects:
         return [False] * len(eqn.invars), None
     closed, on_cpu = eqn.params["jaxpr"], eqn.params["on_cpu"]
     jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, used, instantiate=on_cpu is not None)
@@ -109,8 +108,7 @@ def _lower_for_cpu(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat |
     # XLA cannot split a kernel, or a loop over lanes, among devices.
     if getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
         return _lower(ctx, *args, jaxpr=jaxpr, on_cpu=on_cpu)
-    if on_cpu is not None:
-        jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in)
+    jaxpr = in_place.rewrite(jaxpr) if on_cpu is None else jax.make_jaxpr(on_cpu)(*ctx.avals_in)
     return kernel.call(_with_quick_rules(ctx), args, jaxpr)
 
 
@@ -128,9 +126,10 @@ def _with_quick_rules(ctx: Any) -> Any:
 
 
 tuned_p.def_impl(_run)
-tuned_p.def_abstract_eval(lambda *_, jaxpr, on_cpu: jaxpr.out_avals)
+tuned_p.def_effectful_abstract_eval(lambda *_, jaxpr, on_cpu: (jaxpr.out_avals, jaxpr.effects))
 ad.primitive_jvps[tuned_p] = _jvp
 batching.fancy_primitive_batchers[tuned_p] = _batch
 pe.dce_rules[tuned_p] = _prune
-mlir.register_lowering(tuned_p, _lower)
+# A cached lowering would share one callback among calls, which JAX does not allow on TPU.
+mlir.register_lowering(tuned_p, _lower, cacheable=False)
 mlir.register_lowering(tuned_p, _lower_for_cpu, platform="cpu")

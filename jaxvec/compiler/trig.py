@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
@@ -16,31 +15,36 @@ from jaxvec.compiler import kernel
 
 # Up to here, the number of quarter turns times a 12-bit piece of pi/2 is exact in float32.
 LIMIT = 6400.0
+# For fewer elements the polynomial gains too little to be worth compiling.
+MIN_ELEMENTS = 9
 _HEAD = math.floor(math.pi / 2 * 2**11) / 2**11
 _MIDDLE = math.floor((math.pi / 2 - _HEAD) * 2**23) / 2**23
 _QUARTER_TURN = (_HEAD, _MIDDLE, math.pi / 2 - _HEAD - _MIDDLE)
 
 
+# `lax` functions trace several times quicker than operators do, and this is traced for every env.
 def _taylor(square: jax.Array, powers: range) -> jax.Array:
     """Sum the Taylor terms of the given powers, each divided by the lowest power of x."""
-    first, *rest = ((-1) ** (n // 2) / math.factorial(n) for n in reversed(powers))
-    total = lax.full_like(square, first)
+    total: Any
+    total, *rest = (np.float32((-1) ** (n // 2) / math.factorial(n)) for n in reversed(powers))
     for coefficient in rest:
-        total = total * square + coefficient
+        total = lax.add(lax.mul(total, square), coefficient)
     return total
 
 
 def _polynomial(x: jax.Array, quarter_turns_ahead: int) -> jax.Array:
-    turns = lax.round(x * (2 / math.pi), lax.RoundingMethod.TO_NEAREST_EVEN)
+    turns = lax.round(lax.mul(x, np.float32(2 / math.pi)), lax.RoundingMethod.TO_NEAREST_EVEN)
     for piece in _QUARTER_TURN:
-        x = x - turns * piece
-    square = x * x
-    sine = x + x * square * _taylor(square, range(3, 11, 2))
+        x = lax.sub(x, lax.mul(turns, np.float32(piece)))
+    square = lax.mul(x, x)
+    sine = lax.add(x, lax.mul(lax.mul(x, square), _taylor(square, range(3, 11, 2))))
     cosine = _taylor(square, range(0, 10, 2))
-    # Adding 2^23 * 1.5 leaves the whole number in the low bits, with no conversion to guard.
-    quadrant = lax.bitcast_convert_type(turns + (1.5 * 2**23 + quarter_turns_ahead), np.int32)
-    value = lax.select(quadrant & 1 == 0, sine, cosine)
-    return lax.select(quadrant & 2 == 0, value, -value)
+    # Adding 1.5 * 2^23 leaves the whole number in the low bits, with no conversion to guard.
+    shifted = lax.add(turns, np.float32(1.5 * 2**23 + quarter_turns_ahead))
+    quadrant = lax.bitcast_convert_type(shifted, np.int32)
+    odd, lower_half = (lax.bitwise_and(quadrant, np.int32(bit)).astype(bool) for bit in (1, 2))
+    value = lax.select(odd, cosine, sine)
+    return lax.select(lower_half, lax.neg(value), value)
 
 
 def _define(name: str, operation: Any, quarter_turns_ahead: int) -> Any:
@@ -54,14 +58,13 @@ def _define(name: str, operation: Any, quarter_turns_ahead: int) -> Any:
     mlir.register_lowering(native_p, lower_native)
 
     def quick(x: jax.Array) -> list[jax.Array]:
-        def mend(value: jax.Array) -> jax.Array:
-            return lax.select(abs(x) > LIMIT, native_p.bind(x), value)
-
-        value = _polynomial(x, quarter_turns_ahead)
-        return [lax.cond(jnp.any(abs(x) > LIMIT), mend, lambda value: value, value)]
+        too_large = lax.reduce_or(lax.gt(lax.abs(x), np.float32(LIMIT)), tuple(range(x.ndim)))
+        polynomial = partial(_polynomial, quarter_turns_ahead=quarter_turns_ahead)
+        return [lax.cond(too_large, native_p.bind, polynomial, x)]
 
     def lower(ctx: Any, x: Any, *, accuracy: Any) -> Any:
-        if ctx.avals_in[0].dtype != np.float32 or accuracy is not None:
+        (aval,) = ctx.avals_in
+        if aval.dtype != np.float32 or aval.size < MIN_ELEMENTS or accuracy is not None:
             return lower_native(ctx, x)
         return kernel.lower_apart(quick, ctx, [x])
 

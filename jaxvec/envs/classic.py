@@ -44,4 +44,6 @@ def symmetric_box(*high: float) -> Box:
 
 def wrap_angle(angle: jax.Array) -> jax.Array:
     """Bring an angle into [-pi, pi]."""
-    return angle - math.tau * jnp.round(angle / math.tau)
+    return angle - math.tau * jax.lax.round(
+        angle / math.tau, jax.lax.RoundingMethod.TO_NEAREST_EVEN
+    )

@@ -1,6 +1,6 @@
 """Walks Gymnasium spaces together with their values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,9 @@ def check_supported(space: Space, name: str) -> None:
 def integer_bounds(leaf: Any, dtype: Any = np.int64) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and greatest values of a space of integers that `dtype` can hold."""
     if isinstance(leaf, Discrete):
-        low, high = leaf.start, leaf.start + (leaf.n - 1)
+        low, high = np.asarray(leaf.start), np.add(leaf.start, np.subtract(leaf.n, 1))
     elif isinstance(leaf, MultiDiscrete):
-        low, high = leaf.start, leaf.start + (leaf.nvec - 1)
+        low, high = leaf.start, np.add(leaf.start, np.subtract(leaf.nvec, 1))
     elif isinstance(leaf, MultiBinary):
         low, high = np.zeros(leaf.shape, np.int8), np.ones(leaf.shape, np.int8)
     else:
@@ -76,3 +76,28 @@ def check_action(leaf: Space, path: str, batch: np.ndarray, dtype: Any) -> None:
     if wrong.any():
         lane = np.argwhere(wrong)[0, 0]
         raise ValueError(f"{path} is {batch[lane]} in lane {lane}, which is outside {leaf}.")
+
+
+def leaves(space: Space, value: Any) -> list[Any]:
+    """Return the parts of `value` at the space's leaves, in the space's order."""
+    found: list[Any] = []
+    map_space(lambda _, __, part: found.append(part), space, value)
+    return found
+
+
+def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], None]:
+    """Return `check(leaves_of_a_batch, active)`, which refuses discrete actions out of range."""
+    parts = leaves(space, map_space(lambda leaf, path: (leaf, path), space, path="action"))
+    discrete = [
+        (i, leaf, path, *integer_bounds(leaf))
+        for i, (leaf, path) in enumerate(parts)
+        if not isinstance(leaf, Box)
+    ]
+
+    def check(batch: Sequence[np.ndarray], active: np.ndarray) -> None:
+        for i, leaf, path, low, high in discrete:
+            if np.count_nonzero(batch[i] < low) or np.count_nonzero(batch[i] > high):
+                used = np.where(active.reshape(-1, *(1,) * low.ndim), batch[i], low)
+                check_action(leaf, path, used, used.dtype)
+
+    return check

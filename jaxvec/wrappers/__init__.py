@@ -1,1 +1,1 @@
-from jaxvec.wrappers.time_limit import TimeLimit
+"""State transformers that serve pure and host envs alike. `jaxvec` exports them all."""

@@ -15,11 +15,13 @@ class TimeLimit(EpisodeWrapper):
 
     def __init__(self, env: VecEnv, max_episode_steps: int) -> None:
         super().__init__(env)
-        self.max_episode_steps = check_count("max_episode_steps", max_episode_steps)
+        self.require_lane_control("TimeLimit")
+        self.limit = check_count("max_episode_steps", max_episode_steps)
+        self.max_episode_steps = min(self.limit, env.max_episode_steps or self.limit)
 
     def on_reset(self, obs: Any, request: Request) -> tuple[jax.Array, Any]:
         return jnp.zeros(self.num_envs, jnp.int32), obs
 
     def on_step(self, memory: jax.Array, ts: TimeStep) -> tuple[jax.Array, TimeStep]:
         steps = memory + 1
-        return steps, ts.replace(truncated=ts.truncated | (steps >= self.max_episode_steps))
+        return steps, ts.replace(truncated=ts.truncated | (steps >= self.limit))

@@ -1,0 +1,219 @@
+"""The host backend: ordinary Python envs behind callbacks."""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from jaxvec import spaces
+from jaxvec.arguments import as_names, check_lanes
+from jaxvec.callback import host_call
+from jaxvec.core import Autoreset, Opened, Request, State, TimeStep, VecEnv
+from jaxvec.errors import ClosedError
+from jaxvec.host.buffers import Plan
+from jaxvec.host.layout import leaves, map_space
+from jaxvec.host.link import Link
+from jaxvec.host.ready import ReadyVector
+from jaxvec.host.runner import Runner
+from jaxvec.pytrees import is_traced
+from jaxvec.seeds import Seeds, Streams
+
+InfoKeys = str | Iterable[str] | Mapping[str, Space]
+
+_NO_VMAP = (
+    "A host env has one real state, so vmap cannot batch its state, action or seed. "
+    "Raise num_envs instead."
+)
+
+
+class HostEnv(VecEnv):
+    """Its state is the number of the call that it expects next."""
+
+    def __init__(
+        self, name: str, runner: Runner, info_keys: InfoKeys, autoreset: Autoreset
+    ) -> None:
+        lanes = runner.spaces()
+        super().__init__(len(lanes), autoreset, *lanes[0])
+        for lane, own in enumerate(lanes):
+            if own != lanes[0]:
+                raise ValueError(
+                    f"Every lane needs the same spaces, but lane 0 has {lanes[0]} and "
+                    f"lane {lane} has {own}."
+                )
+        x64 = jnp.result_type(float) == np.float64
+        plan = Plan(len(lanes), *lanes[0], _info_spaces(info_keys), x64, autoreset == "same_step")
+        self._name = name
+        self.max_episode_steps = runner.time_limit()
+        self.link = link = Link(runner, plan)
+        # JAX's caches must not keep workers alive. But an env made inside `jit` has no other owner.
+        self._find_link = (lambda: link) if _is_tracing() else weakref.ref(link)
+
+    def start(self, request: Request) -> Opened:
+        return self.restart(None, self._flags(True), request)
+
+    def advance(self, state: jax.Array, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+        action = spaces.as_action(self.single_action_space, action, self.num_envs)
+        parts = leaves(self.single_action_space, action)
+        results = self._cross(Link.step, self.link.step_results, state, active, *parts)
+        turn, reward, terminated, truncated, *arrays = results
+        obs, info = self._outcome(arrays)
+        return turn, TimeStep(obs, reward, terminated, truncated, info)
+
+    def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
+        like = self.link.reset_results
+        if request.auto:
+            turn, *arrays = self._cross(Link.autoreset, like, state, mask, gated=True)
+        else:
+            if not request.every_lane:
+                self.require_lane_control("reset_where")
+            turn, *arrays = self._cross_with(Link.reset, like, state, mask, *self._asked(request))
+        return turn, *self._outcome(arrays)
+
+    def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
+        lanes = check_lanes(lanes, self.num_envs)
+        distinct = sorted(set(lanes))
+        drawn = dict(zip(distinct, self._reach("call", "render", (), {}, distinct), strict=True))
+        if any(np.ndim(picture) != 3 for picture in drawn.values()):
+            raise ValueError('This env gave no picture. Make it with render_mode="rgb_array".')
+        return np.stack([drawn[lane] for lane in lanes])
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if name in ("step", "reset", "close"):
+            raise ValueError(f"call({name!r}) would bypass the wrappers. Use env.{name} instead.")
+        return tuple(self._reach("call", name, args, kwargs, range(self.num_envs)))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return tuple(self._reach("get_attr", name))
+
+    def set_attr(self, name: str, values: Any) -> None:
+        if not isinstance(values, list | tuple):
+            values = [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise ValueError(
+                f"set_attr takes one value, or a list with one a lane: {self.num_envs}, "
+                f"not {len(values)}."
+            )
+        self._reach("set_attr", name, values)
+
+    def close(self) -> None:
+        self.link.shut()
+
+    def __repr__(self) -> str:
+        return f"HostEnv({self._name}, num_envs={self.num_envs}, autoreset={self.autoreset!r})"
+
+    def _asked(self, request: Request) -> tuple[Any, Any]:
+        """Return each lane's int seed, if the call had a seed, and the call's options."""
+        if request.seed is None:
+            return None, request.options
+        ints = request.seed.ints
+        return request.streams.low if ints is None else jnp.asarray(ints), request.options
+
+    def _outcome(self, arrays: Sequence[jax.Array]) -> tuple[Any, dict[str, Any]]:
+        rest = iter(arrays)
+        obs, info = map_space(lambda *_: next(rest), self.single_observation_space), {}
+        for name, space in self.link.plan.info_spaces.items():
+            info[name] = map_space(lambda *_: next(rest), space)
+            info[f"_{name}"] = next(rest)
+        return obs, info
+
+    def _cross(
+        self, method: Callable[..., Any], like: Any, *arrays: Any, gated: bool = False
+    ) -> list[Any]:
+        """Run `method(link, *arrays)` on the host."""
+        if self.link.plan.x64 != (jnp.result_type(float) == np.float64):
+            raise ValueError("jax_enable_x64 has changed since this env was made. Set it first.")
+        find_link = self._find_link
+
+        def serve(*args: np.ndarray) -> Any:
+            if (link := find_link()) is None:
+                raise ClosedError("This env has been garbage-collected. Keep a reference to it.")
+            return link.serve(method, *args)
+
+        return host_call(serve, like, *arrays, why_not_vmap=_NO_VMAP, gated=gated)
+
+    def _cross_with(self, method: Callable[..., Any], like: Sequence[Any], *args: Any) -> list[Any]:
+        """Like `_cross`, for arguments that are any Python objects, with JAX arrays in them."""
+
+        def is_plain(node: Any) -> bool:
+            return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(node))
+
+        parts, structure = jax.tree.flatten(args, is_leaf=is_plain)
+        count = len(parts)
+        arrays = [part for part in parts if isinstance(part, jax.Array)]
+        plain = {i: part for i, part in enumerate(parts) if not isinstance(part, jax.Array)}
+
+        def rebuilt(link: Link, *arrays: np.ndarray) -> Any:
+            rest = map(np.array, arrays)
+            whole = [plain[i] if i in plain else next(rest) for i in range(count)]
+            return method(link, *jax.tree.unflatten(structure, whole))
+
+        return self._cross(rebuilt, like, *arrays)
+
+    def _reach(self, method: str, *args: Any) -> Any:
+        if _is_tracing():
+            raise TypeError(
+                f"{method} reaches the real envs at once, so use it outside jit and scan."
+            )
+        jax.effects_barrier()
+        args = jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array) else x, args)
+        return self.link.serve(lambda link: getattr(link.runner, method)(*args))
+
+    def run(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Raise an eager call's error at once, and as itself."""
+        self.link.failure = None
+        try:
+            result = fn(*args)
+            return result if is_traced(result) else jax.block_until_ready(result)
+        except (jax.errors.JaxRuntimeError, ValueError):
+            if self.link.failure is None:
+                raise
+        raise self.link.failure
+
+    def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> None:
+        if fields is not None:
+            raise TypeError("fields= is for pure envs. Give a host env its task with options=.")
+
+    def _unseeded_streams(self) -> Streams:
+        (words,) = self._cross(Link.draw_key, [np.zeros(2, np.uint32)])
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        return Seeds(key=key).streams(self.num_envs)
+
+
+class ReadyEnv(HostEnv):
+    """A vector env that was made elsewhere."""
+
+    controls_lanes = False
+
+    def __init__(self, runner: ReadyVector, info_keys: InfoKeys) -> None:
+        super().__init__(type(runner.env).__name__, runner, info_keys, runner.mode)
+        self._runner = runner
+        self.takes_seeds = not runner.is_envpool
+
+    def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> None:
+        super()._accept(seed, options, fields)
+        if seed is None or self._runner.has_single_envs:
+            return
+        if self._runner.is_envpool:
+            raise ValueError(
+                "EnvPool is seeded only when it is made: use envpool.make(seed=...), "
+                "and reset(None)."
+            )
+        if seed.ints is not None and (np.diff(seed.ints) != 1).any():
+            raise ValueError("This vector env takes one seed for all lanes: pass an int or a key.")
+
+
+def _is_tracing() -> bool:
+    return is_traced(jax.lax.neg(0))
+
+
+def _info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
+    if not isinstance(info_keys, Mapping):
+        return dict.fromkeys(as_names(info_keys), Box(-np.inf, np.inf, (), np.float32))
+    return {
+        name: spaces.canonical(space, f"info_keys[{name!r}]") for name, space in info_keys.items()
+    }

@@ -1,0 +1,91 @@
+"""Calls Python from compiled code, through the quickest callback that the platform has."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+# Takes NumPy arrays and returns NumPy arrays. Both may be views that last only for the call.
+HostFunction = Callable[..., Sequence[np.ndarray]]
+
+BUFFER_PLATFORMS = {"cpu", "cuda", "rocm"}
+
+host_call_p = core.Primitive("jaxvec_host_call")
+host_call_p.multiple_results = True
+
+
+def host_call(
+    fn: HostFunction, like: Sequence[Any], *args: Any, why_not_vmap: str, gated: bool = False
+) -> list[Any]:
+    """Call `fn` exactly once, in the order of the data; `like` gives its results' types.
+
+    Gradients stop here, and `vmap` raises `why_not_vmap`. A `gated` call starts with a token and
+    a mask. If the mask is all false it is skipped, and gives the token and zeros.
+    """
+    results = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in like)
+    return host_call_p.bind(*args, fn=fn, results=results, why_not_vmap=why_not_vmap, gated=gated)
+
+
+def _copied(fn: HostFunction, *args: Any) -> list[np.ndarray]:
+    return [np.array(result) for result in fn(*map(np.asarray, args))]
+
+
+def _skipped(args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    return [args[0], *(jnp.zeros(aval.shape, aval.dtype) for aval in results[1:])]
+
+
+def _run(*args: Any, fn: HostFunction, results: Any, gated: bool, **_: Any) -> list[jax.Array]:
+    if gated and not args[1].any():
+        return _skipped(args, results)
+    return [jnp.asarray(result) for result in _copied(fn, *args)]
+
+
+@cache
+def effects() -> Any:
+    """Borrow `io_callback`'s effect: JAX then neither drops nor repeats the call."""
+    return jax.make_jaxpr(lambda: io_callback(lambda: None, None))().effects
+
+
+def _jvp(primals: Any, _: Any, **params: Any) -> Any:
+    zeros = [ad.Zero(aval.to_tangent_aval()) for aval in params["results"]]
+    return host_call_p.bind(*primals, **params), zeros
+
+
+def _batch(*_: Any, why_not_vmap: str, **__: Any) -> Any:
+    raise ValueError(why_not_vmap)
+
+
+def _lower(ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, **_: Any) -> Any:
+    def fill(_: Any, outputs: Any, *inputs: Any) -> None:
+        for output, result in zip(outputs, fn(*map(np.asarray, inputs)), strict=True):
+            np.asarray(output)[...] = result
+
+    module = ctx.module_context
+    # XLA aborts when it has to split a buffer callback among devices.
+    one_device = getattr(module.axis_context, "num_devices", 1) == 1
+    call: Callable[..., Any]
+    if one_device and BUFFER_PLATFORMS.issuperset(module.platforms):
+        call = buffer_callback(fill, results, has_side_effect=True)
+    else:
+        call = partial(io_callback, partial(_copied, fn), list(results))
+
+    def call_if_needed(*args: Any) -> Any:
+        return jax.lax.cond(
+            args[1].any(), lambda: list(call(*args)), lambda: _skipped(args, results)
+        )
+
+    return mlir.lower_fun(call_if_needed if gated else call, multiple_results=True)(ctx, *args)
+
+
+host_call_p.def_impl(_run)
+host_call_p.def_effectful_abstract_eval(lambda *_, results, **__: (results, effects()))
+ad.primitive_jvps[host_call_p] = _jvp
+batching.primitive_batchers[host_call_p] = _batch
+mlir.register_lowering(host_call_p, _lower, cacheable=False)

@@ -1,0 +1,156 @@
+"""Steps consecutive lanes one after another: the whole batch, or one worker's share."""
+
+import copy
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from gymnasium import Space
+
+from jaxvec.errors import HostEnvError
+from jaxvec.host import adapters
+from jaxvec.host.buffers import Buffers, Plan, split_actions
+from jaxvec.host.runner import Infos
+
+Factory = Callable[[], Any]
+
+
+class Group:
+    def __init__(self, factories: Sequence[Factory], first: int = 0, busy: Any = None) -> None:
+        """`busy[0]` is kept at the lane being run, so that another process can name it."""
+        self.lanes = range(first, first + len(factories))
+        self.busy = [first] if busy is None else busy
+        self.envs: dict[int, Any] = {}
+        self.adapted: dict[int, Any] = {}
+
+        def build(lane: int) -> None:
+            env = factories[lane - first]()
+            if any(env is other for other in self.envs.values()):
+                raise ValueError("The factory returned an env that is already another lane's.")
+            self.adapted[lane], self.envs[lane] = adapters.adapt(env), env
+
+        try:
+            self._each(self.lanes, build, "while it was made")
+        except BaseException:
+            self.close()
+            raise
+
+    def spaces(self) -> list[tuple[Space, Space]]:
+        return [
+            (adapters.as_space(env.observation_space), adapters.as_space(env.action_space))
+            for env in self.envs.values()
+        ]
+
+    def time_limit(self) -> int | None:
+        return adapters.longest(map(adapters.time_limit, self.envs.values()))
+
+    def attach(self, plan: Plan, memory: Any = None) -> Buffers:
+        self.buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
+        return self.buffers
+
+    def settle(self) -> None:
+        pass
+
+    def step(self, keep_infos: bool) -> Infos | None:
+        buffers, plan, busy = self.buffers, self.buffers.plan, self.busy
+        share = slice(self.lanes.start, self.lanes.stop)
+        actions = split_actions(plan.action_space, buffers.action, share)
+        # Memoryviews store a Python number several times quicker than NumPy does.
+        rewards: Any = buffers.reward.data
+        terminations, truncations = buffers.terminated.data, buffers.truncated.data
+        write_obs = buffers.stepped.write_obs
+        infos: Infos | None = ({}, {}) if keep_infos else None
+        rows = zip(self.adapted.items(), actions, buffers.mask[share].tolist(), strict=True)
+        try:
+            for (lane, env), action, active in rows:
+                if not active:
+                    continue
+                busy[0] = lane
+                result = env.step(action)
+                if len(result) != 5:
+                    result = adapters.as_five(result)
+                obs, reward, terminated, truncated, info = result
+                write_obs(lane, obs)
+                rewards[lane] = reward if type(reward) is float else _as_reward(reward)
+                terminations[lane], truncations[lane] = terminated, truncated
+                if plan.info_spaces:
+                    buffers.stepped.write_info(lane, info)
+                if infos:
+                    infos[0][lane] = copy.deepcopy(info)
+                if (terminated or truncated) and plan.resets_at_once:
+                    self._open(lane, None, None, infos)
+        except Exception as error:
+            raise failure(f"lane {busy[0]}", "in a step", error) from error
+        return infos
+
+    def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
+        infos: Infos | None = ({}, {}) if keep_infos else None
+
+        def reset_lane(lane: int) -> None:
+            self._open(lane, None if seeds is None else seeds[lane], copy.deepcopy(options), infos)
+
+        self._each((i for i in self.lanes if self.buffers.mask[i]), reset_lane, "in a reset")
+        return infos
+
+    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        def call_lane(lane: int) -> Any:
+            found = self._attribute(lane, name)
+            return found(*args, **kwargs) if callable(found) else found
+
+        return self._each((i for i in lanes if i in self.lanes), call_lane, f"in call({name!r})")
+
+    def get_attr(self, name: str) -> list[Any]:
+        return self._each(self.lanes, lambda i: self._attribute(i, name), f"in get_attr({name!r})")
+
+    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+        def set_lane(lane: int) -> None:
+            setattr(adapters.holder_of(self.envs[lane], name), name, values[lane])
+
+        self._each(self.lanes, set_lane, f"in set_attr({name!r})")
+
+    def close(self) -> None:
+        envs, self.envs, self.adapted = self.envs, {}, {}
+        # The stack closes every env, even after one of them raises.
+        with ExitStack() as stack:
+            for env in envs.values():
+                if hasattr(env, "close"):
+                    stack.callback(env.close)
+
+    def _open(self, lane: int, seed: int | None, options: Any, infos: Infos | None) -> None:
+        arguments = {"seed": seed, "options": options}
+        obs, info = self.adapted[lane].reset(
+            **{k: v for k, v in arguments.items() if v is not None}
+        )
+        self.buffers.opened.write_obs(lane, obs)
+        self.buffers.opened.write_info(lane, info)
+        self.buffers.waiting[lane] = True
+        if infos:
+            infos[1][lane] = copy.deepcopy(info)
+
+    def _attribute(self, lane: int, name: str) -> Any:
+        return getattr(adapters.holder_of(self.envs[lane], name), name)
+
+    def _each(self, lanes: Iterable[int], fn: Callable[[int], Any], doing: str) -> list[Any]:
+        results = []
+        for lane in lanes:
+            self.busy[0] = lane
+            try:
+                results.append(fn(lane))
+            except Exception as error:
+                raise failure(f"lane {lane}", doing, error) from error
+        return results
+
+
+def _as_reward(reward: Any) -> float:
+    if isinstance(reward, float | int):
+        return float(reward)
+    if getattr(reward, "size", None) != 1:
+        raise TypeError(f"The reward must be one number, got {reward!r}.")
+    return float(reward.item())
+
+
+def failure(where: str, doing: str, error: Exception) -> HostEnvError:
+    """Carry the traceback as text, which survives pickling and JAX's re-raising."""
+    trace = "".join(traceback.format_exception(error))
+    return HostEnvError(f"The env in {where} failed {doing}: {error}\n\n{trace}")

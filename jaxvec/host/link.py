@@ -1,0 +1,119 @@
+"""The host's side of the bridge: checks each call's turn, and moves arrays in and out."""
+
+import secrets
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxvec.errors import ClosedError, HostEnvError, StaleStateError
+from jaxvec.host import interrupts
+from jaxvec.host.buffers import Outcome, Plan
+from jaxvec.host.layout import leaves, range_check
+from jaxvec.host.runner import Infos, Runner
+
+_STALE = (
+    "This state is stale: a host env has one real state, and it has been stepped or reset since "
+    "(or the state is another env's). Use the state that the latest call returned, or reset(). "
+    "Inside one compiled function, reset an env that is already in use with `state=`."
+)
+
+
+class Link:
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        self.runner, self.plan = runner, plan
+        self.buffers = buffers = runner.attach(plan)
+        self._finalizer = weakref.finalize(self, runner.close)
+        # The error that a callback last raised, which JAX hands on only as text.
+        self.failure: BaseException | None = None
+        # Set this to `({}, {})` to collect the envs' whole infos there.
+        self.infos: Infos | None = None
+        self.entropy = np.random.default_rng()
+
+        interrupts.watch()
+        self._lock = threading.RLock()
+        # A random start tells this env's states from any other's.
+        self._turn = np.array([secrets.randbits(63)], np.uint64)
+        self.turn = self._turn.view(np.uint32)
+        self._actions = leaves(plan.action_space, buffers.action)
+        self._checks = range_check(plan.action_space)
+        flags = [buffers.reward, buffers.terminated, buffers.truncated]
+        self.step_results = [self.turn, *flags, *self._arrays(buffers.stepped)]
+        self.reset_results = [self.turn, *self._arrays(buffers.opened)]
+
+    def step(self, turn: np.ndarray, active: np.ndarray, *action: np.ndarray) -> list[np.ndarray]:
+        buffers = self.buffers
+        self._check_turn(turn)
+        self._checks(action, active)
+        self._turn[0] += 1
+        self.runner.settle()
+        if self.plan.resets_at_once and buffers.waiting.any() and (buffers.waiting & active).any():
+            raise HostEnvError(
+                "A wrapper cleared `terminated` or `truncated`; it may only set them."
+            )
+        buffers.mask[...] = active
+        for target, part in zip(self._actions, action, strict=True):
+            target[...] = part
+        self._keep(self.runner.step(self.infos is not None))
+        return self.step_results
+
+    def autoreset(self, turn: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
+        self._check_turn(turn)
+        self._turn[0] += 1
+        return self._open(mask, mask & ~self.buffers.waiting, None, None)
+
+    def reset(
+        self, turn: np.ndarray | None, mask: np.ndarray, seeds: np.ndarray | None, options: Any
+    ) -> list[np.ndarray]:
+        if turn is not None:
+            self._check_turn(turn)
+        self._turn[0] += 1
+        self.runner.settle()
+        if seeds is not None:
+            self.entropy = np.random.default_rng(seeds.copy())
+        return self._open(mask, mask, None if seeds is None else seeds.tolist(), options)
+
+    def draw_key(self) -> list[np.ndarray]:
+        return [self.entropy.integers(2**32, size=2, dtype=np.uint32)]
+
+    def serve(self, method: Callable[..., Any], *args: Any) -> Any:
+        """Run one call, alone and only while the env is open."""
+        with self._lock:
+            try:
+                if not self._finalizer.alive:
+                    raise ClosedError("This env is closed. Make a new one with jv.from_gym.")
+                interrupts.check()
+                return method(self, *args)
+            except BaseException as error:
+                self.failure = error
+                raise
+
+    def shut(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def _open(
+        self, mask: np.ndarray, to_reset: np.ndarray, seeds: Sequence[int] | None, options: Any
+    ) -> list[np.ndarray]:
+        if to_reset.any():
+            self.buffers.mask[...] = to_reset
+            self._keep(self.runner.reset(seeds, options, self.infos is not None))
+        self.buffers.waiting[mask] = False
+        return self.reset_results
+
+    def _check_turn(self, turn: np.ndarray) -> None:
+        if turn.tobytes() != self.turn.tobytes():
+            raise StaleStateError(_STALE)
+
+    def _keep(self, infos: Infos | None) -> None:
+        if infos and self.infos:
+            for kept, new in zip(self.infos, infos, strict=True):
+                kept.update(new)
+
+    def _arrays(self, outcome: Outcome) -> list[np.ndarray]:
+        arrays = leaves(self.plan.observation_space, outcome.obs)
+        for name, space in self.plan.info_spaces.items():
+            arrays += [*leaves(space, outcome.info[name]), outcome.info[f"_{name}"]]
+        return arrays

@@ -1,0 +1,273 @@
+"""Worker processes that each run a share of the lanes, over shared memory."""
+
+import contextlib
+import mmap
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+import cloudpickle
+from gymnasium import Space
+
+from jaxvec.errors import HostEnvError
+from jaxvec.host import adapters, interrupts
+from jaxvec.host.buffers import Buffers, Plan
+from jaxvec.host.group import Factory
+from jaxvec.host.runner import Infos
+from jaxvec.host.worker import DONE, MESSAGE, SLOT_BYTES, STEP
+
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+_POLL_MILLISECONDS = 100
+_CLOSE_SECONDS = 3.0
+# Starting Python and importing a simulator is not the hang that a short `timeout` is meant for.
+_MIN_START_SECONDS = 60.0
+
+
+class Handle:
+    """The pool's end of one worker."""
+
+    def __init__(self, index: int, lanes: range, memory: IO[bytes], threads: int) -> None:
+        self.lanes = lanes
+        self.busy = memoryview(mmap.mmap(memory.fileno(), 0))[index * SLOT_BYTES :].cast("q")
+        self.busy[0] = lanes.start
+        ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        self.fd = self.connection.fileno()
+        environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
+        environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+        fds = (theirs.fileno(), memory.fileno())
+        with theirs:
+            # A fresh interpreter neither forks JAX's threads nor runs the user's script again.
+            # In a session of its own, it does not get the terminal's Ctrl-C.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", "from jaxvec.host.worker import main; main()"]
+                + [str(number) for number in (*fds, index, os.getpid())],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                pass_fds=fds,
+                start_new_session=True,
+            )
+
+    def stop(self, deadline: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(max(0, deadline - time.monotonic()))
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+class Pool:
+    def __init__(
+        self, factories: Sequence[Factory], workers: int, cores: int, timeout: float
+    ) -> None:
+        self._owner = os.getpid()
+        self._memory = _anonymous_file()
+        self._header = workers * SLOT_BYTES
+        self._memory.truncate(self._header)
+        self._poller = select.poll()
+        self._handles: list[Handle] = []
+        # The workers that owe a reply, by file descriptor.
+        self._owing: dict[int, Handle] = {}
+        self._broken: str | None = None
+        self._timeout = max(timeout, _MIN_START_SECONDS)
+        bounds = [len(factories) * i // workers for i in range(workers + 1)]
+        try:
+            shares = [(a, b, _pickled("build", factories[a:b], a)) for a, b in pairwise(bounds)]
+            for index, (first, end, _) in enumerate(shares):
+                handle = Handle(index, range(first, end), self._memory, max(1, cores // workers))
+                self._handles.append(handle)
+                self._poller.register(handle.fd, select.POLLIN)
+            self._exchange([(h, share[2]) for h, share in zip(self._handles, shares, strict=True)])
+        except BaseException:
+            self.close()
+            raise
+        self._timeout = timeout
+
+    def spaces(self) -> list[tuple[Space, Space]]:
+        return list(chain(*self._ask("spaces")))
+
+    def time_limit(self) -> int | None:
+        return adapters.longest(self._ask("time_limit"))
+
+    def attach(self, plan: Plan) -> Buffers:
+        size = self._header + plan.nbytes
+        if size > (installed := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            raise MemoryError(
+                f"This batch needs {size:,} bytes of shared memory, and the machine has "
+                f"{installed:,}. Lower num_envs."
+            )
+        self._memory.truncate(size)
+        self._ask("attach", plan, self._header)
+        memory = memoryview(mmap.mmap(self._memory.fileno(), 0))[self._header :]
+        self._buffers = Buffers(plan, memory)
+        return self._buffers
+
+    def settle(self) -> None:
+        if self._broken:
+            raise HostEnvError(f"This env can no longer be used; make a new one. {self._broken}")
+        if self._owing:
+            self._collect()
+
+    def step(self, keep_infos: bool) -> Infos | None:
+        return self._run_masked(_pickled("step", True) if keep_infos else None)
+
+    def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
+        return self._run_masked(_pickled("reset", seeds, options, keep_infos))
+
+    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        return list(chain(*self._ask("call", name, args, kwargs, lanes)))
+
+    def get_attr(self, name: str) -> list[Any]:
+        return list(chain(*self._ask("get_attr", name)))
+
+    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+        self._ask("set_attr", name, values)
+
+    def close(self) -> None:
+        if os.getpid() != self._owner:
+            return  # A forked child must leave its parent's workers alone.
+        handles, self._handles = self._handles, []
+        for handle in handles:
+            # Unlike closing, this also ends the copies that forked children hold.
+            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(handle.fd)) as end:
+                end.shutdown(socket.SHUT_RDWR)
+            handle.connection.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for handle in handles:
+            handle.stop(deadline)
+        self._owing.clear()
+        self._memory.close()
+        vars(self).pop("_buffers", None)
+
+    def _run_masked(self, message: bytes | None) -> Infos | None:
+        mask = self._buffers.mask.tobytes()
+        needed = [h for h in self._handles if 1 in mask[h.lanes.start : h.lanes.stop]]
+        parts = [part for part in self._exchange([(h, message) for h in needed]) if part]
+        if not parts:
+            return None
+        stepped, opened = (
+            {k: v for d in side for k, v in d.items()} for side in zip(*parts, strict=True)
+        )
+        return stepped, opened
+
+    def _ask(self, method: str, *args: Any) -> list[Any]:
+        self.settle()
+        message = _pickled(method, *args)
+        return self._exchange([(handle, message) for handle in self._handles])
+
+    def _exchange(self, commands: Sequence[tuple[Handle, bytes | None]]) -> list[Any]:
+        """Send each worker its message (`None` is a step), and return their results in order."""
+        for handle, message in commands:
+            self._broken = "It was interrupted while it sent a command."
+            self._owing[handle.fd] = handle
+            try:
+                os.write(handle.fd, STEP if message is None else MESSAGE)
+                if message is not None:
+                    handle.connection.send_bytes(message)
+            except ConnectionError:
+                self._lose(handle)
+            self._broken = None
+        replies = self._collect()
+        return [_result(replies.get(handle.fd), handle) for handle, _ in commands]
+
+    def _collect(self) -> dict[int, bytes]:
+        replies = {}
+        # For each worker, the lane that it was last seen running, and since when.
+        seen: dict[int, tuple[int, float]] = {}
+        while self._owing:
+            events = self._poller.poll(_POLL_MILLISECONDS)
+            for fd, _ in events:
+                if (reply := self._receive(fd)) is not None:
+                    replies[fd] = reply
+            if not events:
+                interrupts.check()
+                self._watch(seen)
+        return replies
+
+    def _receive(self, fd: int) -> bytes | None:
+        self._broken = "It was interrupted while it read a reply."
+        reply = None
+        try:
+            if os.read(fd, 1) != DONE:
+                reply = self._owing[fd].connection.recv_bytes()
+        except (ConnectionError, EOFError, KeyError):
+            self._lose(next(handle for handle in self._handles if handle.fd == fd))
+        del self._owing[fd]
+        self._broken = None
+        return reply
+
+    def _watch(self, seen: dict[int, tuple[int, float]]) -> None:
+        now = time.monotonic()
+        for fd, handle in self._owing.items():
+            lane = handle.busy[0]
+            if fd not in seen or seen[fd][0] != lane:
+                seen[fd] = (lane, now)
+            if handle.process.poll() is not None:
+                self._lose(handle)
+            if now - seen[fd][1] > self._timeout:
+                handle.stop(now)
+                self._fail(
+                    f"The env in lane {lane} gave no answer within {self._timeout:g} seconds. "
+                    "If it is only slow, raise timeout=."
+                )
+
+    def _lose(self, handle: Handle) -> None:
+        handle.stop(time.monotonic() + 1)
+        code = handle.process.returncode
+        cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+        self._fail(
+            f"The worker of lanes {handle.lanes[0]} to {handle.lanes[-1]} died with {cause}; "
+            f"it last ran lane {handle.busy[0]}."
+        )
+
+    def _fail(self, message: str) -> None:
+        self._broken = message
+        self.close()
+        raise HostEnvError(message)
+
+
+def _pickled(method: str, *args: Any) -> bytes:
+    try:
+        return cloudpickle.dumps((method, args))
+    except Exception as error:
+        what = "factory" if method == "build" else f"arguments of {method}"
+        raise TypeError(
+            f"The {what} cannot be pickled for a worker: {error}. workers=0 needs no pickling."
+        ) from error
+
+
+def _result(reply: bytes | None, handle: Handle) -> Any:
+    if reply is None:
+        return None
+    try:
+        succeeded, result = pickle.loads(reply)
+    except Exception as error:
+        raise HostEnvError(
+            f"The result from lane {handle.busy[0]} cannot be unpickled: {error!r}"
+        ) from error
+    if not succeeded:
+        raise result
+    return result
+
+
+def _anonymous_file() -> IO[bytes]:
+    """Return a file with no name, which cannot be left behind and is not limited by /dev/shm."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("jaxvec"), "r+b")
+    return tempfile.TemporaryFile()

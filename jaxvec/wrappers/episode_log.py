@@ -1,0 +1,82 @@
+"""Appends episodes to a `monitor.csv`, in the format of OpenAI Baselines and Stable-Baselines3."""
+
+import csv
+import io
+import itertools
+import json
+import os
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxvec.callback import host_call
+
+_NO_VMAP = (
+    "Monitor(log_dir=...) cannot run under vmap, where rows would be lost or mixed. "
+    "Use env.frozen(), which writes no log, or leave log_dir out."
+)
+
+
+class EpisodeLog:
+    def __init__(
+        self, directory: str | os.PathLike[str], env_id: str, extras: Sequence[str]
+    ) -> None:
+        for name in extras:
+            if not name or name.lstrip().startswith(("=", "+", "-", "@")):
+                raise ValueError(
+                    f"{name!r} cannot head a column of the log: a spreadsheet would take it for a "
+                    "formula. Rename that info."
+                )
+        self.extras = extras
+        self.started = time.time()
+        self.path = _create(Path(directory).expanduser().resolve())
+        header = json.dumps({"t_start": self.started, "env_id": env_id})
+        self._write(f"#{header}\n{_as_csv([['r', 'l', 't', *extras]])}")
+
+    def append(self, token: Any, ended: jax.Array, episode: dict[str, jax.Array]) -> jax.Array:
+        """Write the ended lanes' rows from compiled code, and return the next token."""
+        columns = [episode[name] for name in ("r", "l", *self.extras)]
+        args = (token, ended, *columns)
+        return host_call(self._append, [token], *args, why_not_vmap=_NO_VMAP, gated=True)[0]
+
+    def _append(self, token: np.ndarray, ended: np.ndarray, *columns: np.ndarray) -> list[Any]:
+        returns, lengths, *extras = (column[ended].astype(str).tolist() for column in columns)
+        elapsed = [f"{time.time() - self.started:.6f}"] * len(returns)
+        self._write(_as_csv(zip(returns, lengths, elapsed, *extras, strict=True)))
+        return [token]
+
+    def _write(self, text: str) -> None:
+        """Write whole rows in one system call, or nothing."""
+        data = text.encode()
+        with _writing, open(self.path, "ab", buffering=0) as file:
+            end = file.tell()
+            if file.write(data) != len(data):
+                file.truncate(end)
+                raise OSError(f"There is no room to append to {self.path}.")
+
+
+_writing = threading.Lock()
+
+
+def _create(directory: Path) -> Path:
+    """Make a new file, whose name ends in `monitor.csv` so that SB3's `load_results` finds it."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count():
+        path = directory / (f"{number}.monitor.csv" if number else "monitor.csv")
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+def _as_csv(rows: Iterable[Iterable[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()

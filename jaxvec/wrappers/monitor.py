@@ -1,0 +1,216 @@
+"""Totals each episode's rewards and steps, and keeps statistics of the finished ones."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxvec import spaces
+from jaxvec.arguments import as_names, check_count
+from jaxvec.compiler import update_masked
+from jaxvec.core import Info, Opened, Request, State, TimeStep, VecEnv, Wrapper
+from jaxvec.pytrees import PyTree, Struct, select, strong, zeros_like
+from jaxvec.sums import Sum, count_up
+from jaxvec.wrappers.episode_log import EpisodeLog
+from jaxvec.wrappers.lookup import own_state
+
+MAX_HISTORY = 2**24
+
+
+class Running(Struct):
+    """Each lane's episode so far."""
+
+    steps: jax.Array
+    # The reward under "r", and each of `sum_keys`.
+    sums: dict[str, Sum]
+    # The latest of each of `info_keys`, kept only for the log.
+    latest: dict[str, jax.Array]
+
+    def summary(self) -> Info:
+        return self.latest | {name: s.value for name, s in self.sums.items()} | {"l": self.steps}
+
+
+class History(Struct):
+    """A ring of the last episodes, whose oldest is at `cursor`."""
+
+    returns: jax.Array
+    lengths: jax.Array
+    cursor: jax.Array
+
+    def appended(self, episode: Info, ended: jax.Array) -> "History":
+        size = len(self.returns)
+        rank = jnp.cumsum(ended, dtype=jnp.int32)
+        # When more end at once than the ring holds, only the last of them are written.
+        slots = jnp.where(ended & (rank > rank[-1] - size), (self.cursor + rank - 1) % size, size)
+        return History(
+            self.returns.at[slots].set(episode["r"], mode="drop"),
+            self.lengths.at[slots].set(episode["l"], mode="drop"),
+            (self.cursor + rank[-1]) % size,
+        )
+
+    def in_order(self) -> dict[str, jax.Array]:
+        oldest = jnp.where(self.lengths[self.cursor] > 0, self.cursor, 0)
+        return {
+            "returns": jnp.roll(self.returns, -oldest),
+            "lengths": jnp.roll(self.lengths, -oldest),
+        }
+
+
+class MonitorState(Struct):
+    inner: PyTree
+    running: Running
+    # For each lane: its episodes, their returns and their lengths.
+    totals: Sum
+    history: History | None
+    # Orders the writes to the log.
+    log_token: jax.Array | None
+    # With `done_key`, the lanes whose inner episode is over while the monitored one goes on.
+    between_lives: jax.Array | None
+
+
+class Monitor(Wrapper):
+    """Puts an episode's return `r` and length `l` in `info["episode"]`, where `info["_episode"]`.
+
+    Args:
+        history: How many of the last episodes `Monitor.stats` lists.
+        info_keys: Infos whose value on an episode's last step is reported with it.
+        log_dir: A directory in which to append each episode to a `monitor.csv`.
+        sum_keys: Infos whose total over an episode is reported with it.
+        reward_key: An info to total in place of the reward.
+        done_key: An info that ends the monitored episode in place of `done`.
+    """
+
+    def __init__(
+        self,
+        env: VecEnv,
+        history: int = 0,
+        info_keys: Iterable[str] = (),
+        log_dir: str | os.PathLike[str] | None = None,
+        *,
+        sum_keys: Iterable[str] = (),
+        reward_key: str | None = None,
+        done_key: str | None = None,
+    ) -> None:
+        super().__init__(env)
+        self.history = check_count("history", history, 0, MAX_HISTORY)
+        self.info_keys, self.sum_keys = as_names(info_keys), as_names(sum_keys)
+        self.reward_key, self.done_key = reward_key, done_key
+        extras = self.info_keys + self.sum_keys
+        if len({"r", "l", "t", *extras}) != 3 + len(extras):
+            raise ValueError(
+                f'info_keys and sum_keys must differ from each other and from "r", "l" and "t"; '
+                f"got {extras}."
+            )
+        others = tuple(key for key in self.done_keys if key != "_episode")
+        self.done_keys = others if done_key else (*others, "_episode")
+        self.log = None if log_dir is None else EpisodeLog(log_dir, repr(env), extras)
+
+    @staticmethod
+    def stats(state: State) -> dict[str, jax.Array]:
+        """Return `count`, `mean_return`, `mean_length`, and any `returns` and `lengths`."""
+        own = own_state(state, MonitorState)
+        count, returns, lengths = own.totals.value.sum(0)
+        means = {"count": count, "mean_return": returns / count, "mean_length": lengths / count}
+        return means | (own.history.in_order() if own.history else {})
+
+    def start(self, request: Request) -> Opened:
+        inner, obs, info = self.env.start(request)
+        lanes, size = self.num_envs, self.history
+        history = History(
+            Sum.of(jnp.full(size, jnp.nan)).value, jnp.zeros(size, jnp.int32), jnp.int32(0)
+        )
+        state = MonitorState(
+            inner,
+            self._nothing_yet(inner),
+            Sum.of(jnp.zeros((lanes, 3))),
+            history if size else None,
+            jnp.int32(0) if self.log else None,
+            jnp.zeros(lanes, bool) if self.done_key else None,
+        )
+        return state, obs, info
+
+    def advance(self, state: MonitorState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+        inner, ts = self.env.advance(state.inner, action, active)
+        terms, latest = self._read(ts)
+        old = state.running
+        sums = {name: total.plus(terms[name]) for name, total in old.sums.items()}
+        running = select(
+            active, Running(count_up(old.steps), sums, latest if self.log else {}), old
+        )
+        state = state.replace(inner=inner, running=running)
+        ended = active & ts.done
+        if self.done_key:
+            ended = active & self._entry(ts.info, self.done_key, scalar=True).astype(bool)
+            state = self._clear(self._record(state, ended), ended)
+        report = {"episode": running.summary() | latest, "_episode": ended}
+        return state, ts.replace(info=ts.info | report)
+
+    def finish(self, state: MonitorState, done: jax.Array) -> MonitorState:
+        state = state.replace(inner=self.env.finish(state.inner, done))
+        if state.between_lives is None:
+            return self._record(state, done)
+        return state.replace(between_lives=state.between_lives | done)
+
+    def restart(self, state: MonitorState, mask: jax.Array, request: Request) -> Opened:
+        inner, obs, info = self.env.restart(state.inner, mask, request)
+        state, dropped = state.replace(inner=inner), mask
+        if state.between_lives is not None:
+            if request.seed is None and not request.every_lane:
+                dropped = mask & ~state.between_lives
+            state = state.replace(between_lives=state.between_lives & ~mask)
+        return self._clear(state, dropped), obs, info
+
+    def close(self) -> None:
+        jax.effects_barrier()
+        super().close()
+
+    def _nothing_yet(self, inner: PyTree) -> Running:
+        terms, latest = {"r": jnp.zeros(self.num_envs)}, {}
+        if self.sum_keys or self.log:
+            action = spaces.shapes(self.single_action_space, self.num_envs)
+            terms, latest = zeros_like(
+                jax.eval_shape(
+                    lambda a: self._read(self.env.advance(strong(inner), a, self._flags(True))[1]),
+                    action,
+                )
+            )
+        sums = {name: Sum.of(term) for name, term in terms.items()}
+        return Running(jnp.zeros(self.num_envs, jnp.int32), sums, latest if self.log else {})
+
+    def _read(self, ts: TimeStep) -> tuple[Info, Info]:
+        """Return what this step adds to the sums, and its `info_keys`."""
+        logged = self.log is not None
+        terms = {name: self._entry(ts.info, name, logged) for name in self.sum_keys}
+        terms["r"] = self._entry(ts.info, self.reward_key, True) if self.reward_key else ts.reward
+        latest = {name: self._entry(ts.info, name, logged) for name in self.info_keys}
+        return {name: term.astype(float) for name, term in terms.items()}, strong(latest)
+
+    def _entry(self, info: Info, name: str, scalar: bool) -> Any:
+        if name not in info:
+            raise ValueError(
+                f"Monitor needs info[{name!r}], but the info has {list(info) or 'nothing'}. "
+                "A host env reports only what from_gym(info_keys=...) names."
+            )
+        if scalar and getattr(info[name], "shape", None) != (self.num_envs,):
+            raise ValueError(f"Monitor needs info[{name!r}] to be one number a lane.")
+        return info[name]
+
+    def _record(self, state: MonitorState, ended: jax.Array) -> MonitorState:
+        def add(lane: tuple[Sum, jax.Array, jax.Array]) -> Sum:
+            totals, returned, steps = lane
+            return totals.plus(jnp.stack([jnp.ones_like(returned), returned, steps.astype(float)]))
+
+        episode = state.running.summary()
+        totals = update_masked(ended, add, (state.totals, episode["r"], episode["l"]), state.totals)
+        state = state.replace(totals=totals)
+        if old := state.history:
+            history = jax.lax.cond(ended.any(), lambda: old.appended(episode, ended), lambda: old)
+            state = state.replace(history=history)
+        if self.log and not self.is_frozen:
+            state = state.replace(log_token=self.log.append(state.log_token, ended, episode))
+        return state
+
+    def _clear(self, state: MonitorState, mask: jax.Array) -> MonitorState:
+        return state.replace(running=select(mask, zeros_like(state.running), state.running))
