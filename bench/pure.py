@@ -89,7 +89,3 @@ def main():
     verdict("A user's CartPole, least", min(users), LEAST_TARGET)
     verdict("Compile speed, geometric mean", geometric_mean(compiles), 1)
     verdict("Compile speed, least", min(compiles), 1)
-
-
-if __name__ == "__main__":
-    main()

@@ -28,7 +28,7 @@ class UsersCartPole(jv.Env):
 
 
 class Shuffle(jv.Env):
-    """A costly reset and a trivial step. `phase` staggers the lanes' episode ends."""
+    """A costly reset and a trivial step."""
 
     observation_space = Box(0, 255, ())
     action_space = Discrete(2)
@@ -40,3 +40,16 @@ class Shuffle(jv.Env):
     def step(self, key, state, action):
         deck, t = state
         return (deck, t + 1), deck[t + 1], 1.0, t + 1 >= 200, False, {}
+
+
+class Screen(jv.Env):
+    """An 84x84 picture that changes at every step, and episodes of random length."""
+
+    observation_space = Box(0, 255, (84, 84), np.uint8)
+    action_space = Discrete(2)
+
+    def reset(self, key):
+        return jax.random.randint(key, (), 50, 150), jnp.zeros((84, 84), jnp.uint8), {}
+
+    def step(self, key, state, action):
+        return state - 1, jnp.full((84, 84), state, jnp.uint8), 0.0, state <= 1, False, {}

@@ -43,5 +43,8 @@ def scan_steps(env):
     return lambda state, actions: jax.lax.scan(step, state, actions)
 
 
-def verdict(name, value, target):
-    print(f"{name}: {value:.2f} (target {target}: {'met' if value >= target else 'MISSED'})")
+def verdict(name, value, least=None, most=None):
+    met, target = (
+        (value <= most, f"at most {most}") if most else (value >= least, f"at least {least}")
+    )
+    print(f"{name}: {value:.2f} ({target}: {'met' if met else 'MISSED'})", flush=True)

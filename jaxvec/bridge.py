@@ -48,6 +48,7 @@ class HostEnv(VecEnv):
         x64 = jnp.result_type(float) == np.float64
         plan = Plan(len(lanes), *lanes[0], _info_spaces(info_keys), x64, autoreset == "same_step")
         self._name = name
+        self.controls_lanes = runner.controls_lanes
         self.max_episode_steps = runner.time_limit()
         self.link = link = Link(runner, plan)
         # JAX's caches must not keep workers alive. But an env made inside `jit` has no other owner.
@@ -186,8 +187,6 @@ class HostEnv(VecEnv):
 
 class ReadyEnv(HostEnv):
     """A vector env that was made elsewhere."""
-
-    controls_lanes = False
 
     def __init__(self, runner: ReadyVector, info_keys: InfoKeys) -> None:
         super().__init__(type(runner.env).__name__, runner, info_keys, runner.mode)

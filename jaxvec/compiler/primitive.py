@@ -108,7 +108,9 @@ def _lower_for_cpu(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat |
     # XLA cannot split a kernel, or a loop over lanes, among devices.
     if getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
         return _lower(ctx, *args, jaxpr=jaxpr, on_cpu=on_cpu)
-    jaxpr = in_place.rewrite(jaxpr) if on_cpu is None else jax.make_jaxpr(on_cpu)(*ctx.avals_in)
+    # A loop's carry would have to track which mesh axes of a `shard_map` each value varies over.
+    if not any(aval.manual_axis_type.varying for aval in ctx.avals_in):
+        jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
     return kernel.call(_with_quick_rules(ctx), args, jaxpr)
 
 

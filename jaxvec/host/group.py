@@ -17,6 +17,8 @@ Factory = Callable[[], Any]
 
 
 class Group:
+    controls_lanes = True
+
     def __init__(self, factories: Sequence[Factory], first: int = 0, busy: Any = None) -> None:
         """`busy[0]` is kept at the lane being run, so that another process can name it."""
         self.lanes = range(first, first + len(factories))

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxvec.errors import ClosedError, HostEnvError, StaleStateError
 from jaxvec.host import interrupts
-from jaxvec.host.buffers import Outcome, Plan
+from jaxvec.host.buffers import Buffers, Outcome, Plan
 from jaxvec.host.layout import leaves, range_check
-from jaxvec.host.runner import Infos, Runner
+from jaxvec.host.runner import NO_LANE_CONTROL, Infos, Runner
 
 _STALE = (
     "This state is stale: a host env has one real state, and it has been stepped or reset since "
@@ -24,7 +24,6 @@ _STALE = (
 class Link:
     def __init__(self, runner: Runner, plan: Plan) -> None:
         self.runner, self.plan = runner, plan
-        self.buffers = buffers = runner.attach(plan)
         self._finalizer = weakref.finalize(self, runner.close)
         # The error that a callback last raised, which JAX hands on only as text.
         self.failure: BaseException | None = None
@@ -37,16 +36,13 @@ class Link:
         # A random start tells this env's states from any other's.
         self._turn = np.array([secrets.randbits(63)], np.uint64)
         self.turn = self._turn.view(np.uint32)
-        self._actions = leaves(plan.action_space, buffers.action)
-        self._checks = range_check(plan.action_space)
-        flags = [buffers.reward, buffers.terminated, buffers.truncated]
-        self.step_results = [self.turn, *flags, *self._arrays(buffers.stepped)]
-        self.reset_results = [self.turn, *self._arrays(buffers.opened)]
+        self._check_range = range_check(plan.action_space)
+        self._bind(runner.attach(plan))
 
     def step(self, turn: np.ndarray, active: np.ndarray, *action: np.ndarray) -> list[np.ndarray]:
         buffers = self.buffers
         self._check_turn(turn)
-        self._checks(action, active)
+        self._check_range(action, active)
         self._turn[0] += 1
         self.runner.settle()
         if self.plan.resets_at_once and buffers.waiting.any() and (buffers.waiting & active).any():
@@ -62,7 +58,10 @@ class Link:
     def autoreset(self, turn: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
         self._check_turn(turn)
         self._turn[0] += 1
-        return self._open(mask, mask & ~self.buffers.waiting, None, None)
+        ended_by_wrapper = mask & ~self.buffers.waiting
+        if not self.runner.controls_lanes and ended_by_wrapper.any():
+            raise HostEnvError(NO_LANE_CONTROL)
+        return self._open(mask, ended_by_wrapper, None, None)
 
     def reset(
         self, turn: np.ndarray | None, mask: np.ndarray, seeds: np.ndarray | None, options: Any
@@ -92,7 +91,16 @@ class Link:
 
     def shut(self) -> None:
         with self._lock:
+            # Let go of the shared memory, and keep only its shapes.
+            self._bind(Buffers(self.plan, None))
             self._finalizer()
+
+    def _bind(self, buffers: Buffers) -> None:
+        self.buffers = buffers
+        self._actions = leaves(self.plan.action_space, buffers.action)
+        flags = [buffers.reward, buffers.terminated, buffers.truncated]
+        self.step_results = [self.turn, *flags, *self._arrays(buffers.stepped)]
+        self.reset_results = [self.turn, *self._arrays(buffers.opened)]
 
     def _open(
         self, mask: np.ndarray, to_reset: np.ndarray, seeds: Sequence[int] | None, options: Any

@@ -73,6 +73,8 @@ class Handle:
 
 
 class Pool:
+    controls_lanes = True
+
     def __init__(
         self, factories: Sequence[Factory], workers: int, cores: int, timeout: float
     ) -> None:

@@ -13,16 +13,14 @@ from jaxvec.host import adapters
 from jaxvec.host.buffers import Buffers, Outcome, Plan
 from jaxvec.host.group import failure
 from jaxvec.host.layout import map_space
-from jaxvec.host.runner import Infos
+from jaxvec.host.runner import NO_LANE_CONTROL, Infos
 
 _ALL = slice(None)
-_NO_CONTROL = (
-    "A wrapper ended, held or repeated steps of single lanes, which a ready vector env cannot do. "
-    "Pass from_gym an id or a factory instead."
-)
 
 
 class ReadyVector:
+    controls_lanes = False
+
     def __init__(self, env: Any) -> None:
         self.env = env
         self.is_envpool = any(
@@ -58,12 +56,10 @@ class ReadyVector:
 
     def step(self, keep_infos: bool) -> Infos | None:
         if (self.buffers.mask == self._idle).any():
-            raise HostEnvError(_NO_CONTROL)
+            raise HostEnvError(NO_LANE_CONTROL)
         return self._guarded("in a step", self._step, ({}, {}) if keep_infos else None)
 
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
-        if not self.buffers.mask.all():
-            raise HostEnvError(_NO_CONTROL)
         seed = seeds if seeds is None or self.has_single_envs else seeds[0]
         return self._guarded(
             "in a reset", self._reset, seed, options, ({}, {}) if keep_infos else None

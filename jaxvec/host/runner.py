@@ -10,9 +10,16 @@ from jaxvec.host.buffers import Buffers, Plan
 # For the lanes that a command reached: the whole info of the step, and of the reset.
 Infos = tuple[dict[int, Any], dict[int, Any]]
 
+NO_LANE_CONTROL = (
+    "A wrapper ended, held or repeated steps of single lanes, which a ready vector env cannot do. "
+    "Pass from_gym an id or a factory instead."
+)
+
 
 class Runner(Protocol):
     """`step` and `reset` apply to the lanes in `Buffers.mask`, and write into the buffers."""
+
+    controls_lanes: bool
 
     def spaces(self) -> list[tuple[Space, Space]]:
         """Return each lane's observation space and action space."""

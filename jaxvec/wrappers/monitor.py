@@ -98,10 +98,10 @@ class Monitor(Wrapper):
         self.info_keys, self.sum_keys = as_names(info_keys), as_names(sum_keys)
         self.reward_key, self.done_key = reward_key, done_key
         extras = self.info_keys + self.sum_keys
-        if len({"r", "l", "t", *extras}) != 3 + len(extras):
+        taken = ("r", "l") if log_dir is None else ("r", "l", "t")
+        if len({*taken, *extras}) != len(taken + extras):
             raise ValueError(
-                f'info_keys and sum_keys must differ from each other and from "r", "l" and "t"; '
-                f"got {extras}."
+                f"info_keys and sum_keys must differ from each other and from {taken}; got {extras}."
             )
         others = tuple(key for key in self.done_keys if key != "_episode")
         self.done_keys = others if done_key else (*others, "_episode")

@@ -1,0 +1,30 @@
+"""Measures jaxvec beside its peers. Run nothing else meanwhile."""
+
+import argparse
+import importlib
+import platform
+from importlib.metadata import version
+
+SUITES = ["pure", "resets", "stacks", "host"]
+ON_REQUEST = ["soak"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", help=f"any of {SUITES + ON_REQUEST}; by default {SUITES}"
+    )
+    suites = parser.parse_args().suites or SUITES
+    if unknown := set(suites) - {*SUITES, *ON_REQUEST}:
+        parser.error(f"no such suite: {', '.join(unknown)}")
+
+    versions = [f"{name} {version(name)}" for name in ("jax", "gymnax", "gymnasium", "envpool")]
+    print(f"Python {platform.python_version()}, {', '.join(versions)}")
+    for name in suites:
+        suite = importlib.import_module(name)
+        print(f"\n{suite.__doc__}")
+        suite.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""Workers: their faults, their lifetime and what they cost."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import jax
+import loky
+import numpy as np
+import psutil
+import pytest
+from gymnasium.spaces import Box
+from host_envs import Counter, Faulty, Scripted
+from kit import play
+
+import jaxvec as jv
+
+
+def pool(fault=None, **arguments):
+    return jv.from_gym([Faulty] * 3 + [partial(Faulty, fault)], workers=2, **arguments)
+
+
+def gone(pids, seconds=8):
+    def alive(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(alive, pids))
+
+
+def start_script(tmp_path, code):
+    path = tmp_path / "script.py"
+    path.write_text("import jax, jaxvec as jv, host_envs\n" + code)
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-u", path], env=variables, text=True, **pipes)
+
+
+def test_the_default_is_a_worker_a_core_with_no_jax_and_one_thread():
+    with jv.from_gym(Faulty, loky.cpu_count()) as env:
+        assert len(set(env.call("pid")) - {os.getpid()}) == env.num_envs
+        assert not any(env.call("has_jax"))
+        assert set(env.call("variable", "OPENBLAS_NUM_THREADS")) == {"1"}
+
+
+def test_an_idle_pool_uses_no_cpu():
+    with pool() as env:
+        play(env, 100)
+        workers = [psutil.Process(pid) for pid in set(env.call("pid"))]
+        before = sum(sum(worker.cpu_times()[:2]) for worker in workers)
+        time.sleep(1)
+        assert sum(sum(worker.cpu_times()[:2]) for worker in workers) - before < 0.05
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("die", "exit code 7; it last ran lane 3"),
+        ("hang", "lane 3 gave no answer within 1 seconds"),
+        ("unpicklable", "(?s)lane 3.*Unpicklable: cannot travel"),
+    ],
+)
+def test_a_fault_names_its_lane_and_leaves_nothing(fault, message):
+    env = pool(fault, timeout=1)
+    pids, (state, _) = env.call("pid"), env.reset(0)
+    with pytest.raises(jv.HostEnvError, match=message):
+        env.step(state, [1] * 4)
+    env.close()
+    assert gone(pids, 0)
+    with pool() as env:
+        assert play(env, 2)[1].obs[-1].tolist() == [2] * 4
+
+
+def test_a_killed_worker_is_reported():
+    with pool() as env:
+        state, _ = env.reset(0)
+        os.kill(env.call("pid")[0], signal.SIGKILL)
+        with pytest.raises(jv.HostEnvError, match="lanes 0 to 1 died with signal 9"):
+            env.step(state, [0] * 4)
+        with pytest.raises(jv.HostEnvError, match="make a new one"):
+            env.reset(0)
+
+
+def test_what_cannot_be_pickled_is_an_error_and_the_env_goes_on():
+    with pool() as env:
+        state, _ = env.reset(0)
+        with pytest.raises(jv.HostEnvError, match="could not pickle"):
+            env.get_attr("lock")
+        with pytest.raises(TypeError, match="cannot be pickled"):
+            env.set_attr("lock", threading.Lock())
+        assert env.step(state, [0] * 4)[1].obs.tolist() == [1] * 4
+
+
+def test_garbage_collection_stops_the_workers():
+    env = jv.Monitor(pool())
+    play(env, 2)
+    env.step(env.reset(0)[0], [0] * 4)
+    pids = env.call("pid")
+    del env
+    gc.collect()
+    assert gone(pids, 0)
+
+
+def test_a_script_needs_no_main_guard_and_may_define_and_register_its_env(tmp_path):
+    script = start_script(
+        tmp_path,
+        """
+import gymnasium
+class Local(host_envs.Counter):
+    def double(self): return 2 * self.length
+gymnasium.register("Local-v0", Local)
+length = 4
+print(jv.from_gym(lambda: Local(length), 2).call("double"), jv.from_gym("Local", length=1).call("double"))
+""",
+    )
+    assert script.communicate(timeout=90)[0] == "(8, 8) (2,)\n"
+
+
+@pytest.mark.parametrize("ending", ["raise RuntimeError", "env.step(state, [1, 1])"])
+def test_no_worker_outlives_its_parent(tmp_path, ending):
+    script = start_script(
+        tmp_path,
+        f"""
+env = jv.from_gym(lambda: host_envs.Faulty("hang"), 2, workers=2)
+state, _ = env.step(env.reset(0)[0], [0, 0])
+print(*env.call("pid"))
+{ending}
+""",
+    )
+    pids = list(map(int, script.stdout.readline().split()))
+    if ending.startswith("env"):
+        time.sleep(0.5)
+        script.kill()
+    script.communicate(timeout=60)
+    assert len(pids) == 2 and gone(pids)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("width", [1, 256])
+def test_ctrl_c_ends_a_long_scan(tmp_path, workers, width):
+    # A wide policy moves the callbacks off the main thread, where Python sees no signals.
+    script = start_script(
+        tmp_path,
+        f"""
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+env = jv.from_gym(host_envs.Faulty, 2, workers={workers})
+def step(_, loop):
+    state, weights = loop
+    weights = jax.numpy.tanh(weights @ weights)
+    state, ts = env.step(state, (weights[0, 0] > 2).repeat(2))
+    return state, weights + ts.reward[0]
+loop = env.reset(0)[0], jax.numpy.ones(({width}, {width}))
+run = jax.jit(lambda loop: jax.lax.fori_loop(0, 10**8, step, loop)).lower(loop).compile()
+try:
+    try:
+        print("running")
+        jax.block_until_ready(run(loop))
+    except jax.errors.JaxRuntimeError as error:
+        assert "KeyboardInterrupt" in str(error)
+except KeyboardInterrupt:
+    pass
+print("stopped")
+print(env.step(env.reset(0)[0], [0, 0])[1].obs)
+""",
+    )
+    watchdog = threading.Timer(60, script.kill)
+    watchdog.start()
+    assert script.stdout.readline() == "running\n"
+    time.sleep(0.5)
+    script.send_signal(signal.SIGINT)
+    sent = time.monotonic()
+    assert script.stdout.readline() == "stopped\n"
+    assert time.monotonic() - sent < 2
+    assert script.stdout.read() == "[1. 1.]\n"
+    script.communicate()
+    watchdog.cancel()
+
+
+def test_opening_and_closing_leaks_nothing():
+    def held():
+        gc.collect()
+        process = psutil.Process()
+        shared = [m for m in process.memory_maps(grouped=False) if "memfd:jaxvec" in m.path]
+        return process.num_fds(), len(process.children()), len(shared)
+
+    def cycle():
+        with jv.from_gym(Counter, 2, workers=2) as env:
+            env.step(env.reset(0)[0], [0, 0])
+        return env
+
+    closed = [cycle()]
+    before = held()
+    closed += [cycle() for _ in range(3)]
+    assert held() == before
+
+
+def test_a_large_batch_needs_no_room_in_dev_shm():
+    def factory():
+        return Scripted(
+            Box(0, 255, (50, 1000, 1000), np.uint8), [np.full((50, 1000, 1000), 7, np.uint8)]
+        )
+
+    with jv.from_gym(factory, 2) as env:
+        assert jax.numpy.all(env.reset(0)[1].obs == 7)
+        assert not any("/dev/shm" in part.path for part in psutil.Process().memory_maps())
