@@ -16,7 +16,8 @@ def report(label):
     megabytes = [part.memory_info().rss // 2**20 for part in (process, *workers)]
     shared = sum("memfd:jaxvec" in part.path for part in process.memory_maps(grouped=False))
     print(
-        f"{label}: MB {megabytes}, descriptors {process.num_fds()}, workers {len(workers)}, maps {shared}"
+        f"{label}: MB {megabytes}, descriptors {process.num_fds()}, "
+        f"workers {len(workers)}, maps {shared}"
     )
 
 

@@ -235,7 +235,7 @@ def test_call_get_and_set_reach_through_all_wrappers(make):
     assert env.render(env.reset(0)[0], [2]).shape == (1, 400, 600, 3)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda: env.get_attr("gravity"))()
-    with pytest.raises(jv.HostEnvError, match="lane 0.*gravty"):
+    with pytest.raises(jv.HostEnvError, match=r"lane 0.*gravty"):
         env.get_attr("gravty")
 
 

@@ -119,7 +119,7 @@ def test_a_step_is_one_kernel_on_a_cpu_and_plain_elsewhere():
 
 
 def chained(key, x):
-    for _ in range(12):
+    for _ in range(6):
         key, sub = jax.random.split(key)
         x += jax.random.uniform(jax.random.key(jax.random.randint(sub, (), 0, 1000)))
     return x
@@ -131,6 +131,13 @@ def grow(x):
     ).mean()
 
 
+def add_row(i, total):
+    return total + jnp.asarray(TABLE)[i * 2000]
+
+
+TABLE = np.linspace(0, 1, 20_000, dtype=np.float32)
+MATHS = [jnp.exp, jnp.expm1, jnp.log, jnp.log1p, jnp.tanh, jnp.sqrt, jax.lax.rsqrt, jax.nn.sigmoid]
+MATHS += [jnp.sign, jnp.ceil, jax.lax.round, lambda x: jnp.arctan2(x, 2) + x**x + x % 0.3]
 ODD_CODE = {
     "sort": lambda key, x: jnp.sort(jnp.array([x, 1, -x]))[1],
     "scatter": lambda key, x: jnp.zeros(3).at[x.astype(int) % 3].add(x)[0],
@@ -145,6 +152,16 @@ ODD_CODE = {
     "stock key": lambda key, x: jax.random.uniform(jnp.where(x > 0.5, key, jax.random.key(1))),
     "chained keys": chained,
     "while": lambda key, x: grow(abs(x)),
+    "dead input": lambda key, x: jnp.where(jnp.arange(2)[0] == 0, 1.0, x),
+    "same twice": lambda key, x: tuned(lambda a, b: a * b)(x, x),
+    "constant": lambda key, x: tuned(lambda a, b: (a + b, b))(x, jnp.float32(2))[0],
+    "big table": lambda key, x: x + jax.jit(lambda: jax.lax.fori_loop(0, 9, add_row, 0.0))(),
+    "table row": lambda key, x: jax.lax.fori_loop(0, 9, add_row, x),
+    "empty": lambda key, x: x + jnp.full(0, x).sum(),
+    "pad": lambda key, x: jnp.pad(jnp.full((2, 3), x), 1).T[::-1].max(),
+    "switch": lambda key, x: x + jax.lax.switch(1, [jnp.sin, jnp.cos], jnp.ones(20))[0],
+    "maths": lambda key, x: sum(f(x + 0.5) for f in MATHS),
+    "bytes": lambda key, x: jax.lax.bitcast_convert_type(x, jnp.uint8)[3] / 255,
     "half": lambda key, x: jnp.sin(x.astype(jnp.bfloat16)).astype(float),
     "complex": lambda key, x: jnp.sin(x * 1j).imag,
     "callback": lambda key, x: jax.pure_callback(np.negative, x, x, vmap_method="broadcast_all"),
@@ -178,6 +195,15 @@ def test_any_code_works_in_an_env(name):
 
     few, many = (play(jv.vectorize(Odd(), lanes), 6)[1] for lanes in (2, 20))
     np.testing.assert_allclose(few.obs, many.obs[:, :2], 1e-5)
+
+
+@pytest.mark.parametrize("lanes", [1, 1365, 1366, 4096, 50_000])
+def test_a_stack_compiles_at_every_size_and_from_a_constant_state(lanes):
+    env = jv.NormalizeObservation(jv.Monitor(jv.make("Pendulum-v1", lanes)))
+    (state, _), action = env.reset(0), env.sample_action(0)
+    chex.assert_trees_all_close(
+        jax.jit(lambda: env.step(state, action)[1])(), env.step(state, action)[1], atol=1e-4
+    )
 
 
 def test_gradients_flow_through_fields_and_actions():

@@ -121,7 +121,8 @@ class Local(host_envs.Counter):
     def double(self): return 2 * self.length
 gymnasium.register("Local-v0", Local)
 length = 4
-print(jv.from_gym(lambda: Local(length), 2).call("double"), jv.from_gym("Local", length=1).call("double"))
+envs = jv.from_gym(lambda: Local(length), 2), jv.from_gym("Local", length=1)
+print(*(env.call("double") for env in envs))
 """,
     )
     assert script.communicate(timeout=90)[0] == "(8, 8) (2,)\n"

@@ -13,12 +13,17 @@ from typing import Any
 import jax
 from jax.extend import core
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func as func_dialect
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 TESTED_JAX = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 
 # A kernel runs on one thread. Above this many elements an array, XLA's thread pool does better.
 MAX_ELEMENTS = 2**17
+
+# XLA turns a reduction of this many numbers into a library call.
+_LIBRARY_REDUCTION = 4096
 
 _MARKS = "mhlo.frontend_attributes"
 _ELEMENTWISE = """
@@ -46,7 +51,7 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
         alone = core.jaxpr_as_fun(jaxpr)
         pair = jax.make_jaxpr(lambda *xs: [*alone(*xs), False])(*ctx.avals_in)
         return call(ctx.replace(avals_out=pair.out_avals), args, pair, apart=apart)[:1]
-    results = mlir.core_call_lowering(ctx, *args, name="jaxvec_kernel", call_jaxpr=jaxpr)
+    results = mlir.core_call_lowering(ctx, *args, name="jaxvec_tuned", call_jaxpr=jaxpr)
     if TESTED_JAX and results:
         site = _call_site(results[0])
         ops = list(_walk(site, ctx.module_context.symbol_table, set()))
@@ -55,6 +60,7 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
             for op in ops:
                 if op.name == "func.call" and _MARKS in op.attributes:
                     _mark(op, inlineable="false")
+            _keep_parameters_alive(site, ctx.module_context)
             _mark(site, inlineable="false", xla_cpu_small_call="true")
         elif apart:
             _mark(site, inlineable="false")
@@ -64,6 +70,31 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
 def lower_apart(fn: Callable[..., Sequence[jax.Array]], ctx: Any, args: Sequence[Any]) -> Any:
     """Lower `fn` so that XLA cannot fuse it into its users, which would copy it into each."""
     return call(ctx, args, jax.make_jaxpr(fn)(*ctx.avals_in), apart=True)
+
+
+def _keep_parameters_alive(site: Any, module: Any) -> None:
+    """XLA aborts on a kernel with a parameter that its own simplifications have left unused.
+
+    So the kernel only hands its parameters to an inner call, and a barrier hides from XLA which of
+    them are constants that it could put in their place.
+    """
+    if not site.operands:
+        return
+    func: Any = func_dialect  # Its stubs lack the builders.
+    callee = module.symbol_table[site.attributes["callee"].value]
+    with ir.InsertionPoint.at_block_begin(module.module.body):
+        shell = func.FuncOp("jaxvec_kernel", callee.type, visibility="private")
+    module.symbol_table.insert(shell)
+    with ir.InsertionPoint(block := shell.add_entry_block()):
+        inner = func.CallOp(callee, list(block.arguments))
+        _mark(inner, inlineable="false")
+        func.ReturnOp(inner.results)
+    site.attributes["callee"] = ir.FlatSymbolRefAttr.get(shell.name.value)
+    with ir.InsertionPoint(site):
+        for index, operand in enumerate(
+            stablehlo.OptimizationBarrierOp(list(site.operands)).results
+        ):
+            site.operands[index] = operand
 
 
 def _mark(op: Any, **marks: str) -> None:
@@ -90,10 +121,14 @@ def _walk(op: Any, symbols: Any, seen: set[str]) -> Iterator[Any]:
 def _suits_kernel(op: Any) -> bool:
     if op.name == "stablehlo.while" and len(op.results) == 1:
         return False  # Its body has one result: see `call`.
+    if op.name == "stablehlo.reduce":
+        reduced = op.operands[0].type
+        if str(reduced.element_type) != "i1" and math.prod(reduced.shape) >= _LIBRARY_REDUCTION:
+            return False
     return op.name in OPERATIONS and all(
         isinstance(kind, ir.RankedTensorType)
         and str(kind.element_type) in ELEMENT_TYPES
         and kind.has_static_shape
-        and math.prod(kind.shape) <= MAX_ELEMENTS
-        for kind in op.results.types
+        and 0 < math.prod(kind.shape) <= MAX_ELEMENTS
+        for kind in (*op.results.types, *(operand.type for operand in op.operands))
     )

@@ -101,7 +101,7 @@ class Monitor(Wrapper):
         taken = ("r", "l") if log_dir is None else ("r", "l", "t")
         if len({*taken, *extras}) != len(taken + extras):
             raise ValueError(
-                f"info_keys and sum_keys must differ from each other and from {taken}; got {extras}."
+                f"info_keys and sum_keys must differ from each other and {taken}; got {extras}."
             )
         others = tuple(key for key in self.done_keys if key != "_episode")
         self.done_keys = others if done_key else (*others, "_episode")
