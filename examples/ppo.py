@@ -53,7 +53,7 @@ class Agent:
         space = env.single_action_space
         self.discrete = isinstance(space, Discrete)
         self.outputs = int(space.n) if self.discrete else space.shape[0]
-        self.sizes = (env.single_observation_space.shape[0], *settings.hidden)
+        self.sizes = (self.count_features(env.single_observation_space), *settings.hidden)
 
     def init(self, key):
         actor_key, critic_key = jax.random.split(key)
@@ -63,17 +63,23 @@ class Agent:
             "log_std": jnp.zeros((1, self.outputs)),
         }
 
+    def count_features(self, space):
+        return space.shape[0]
+
+    def features(self, params, obs):
+        return obs
+
     def value(self, params, obs):
-        return run_network(params["critic"], obs)[:, 0]
+        return run_network(params["critic"], self.features(params, obs))[:, 0]
 
     def act(self, params, key, obs):
-        output = run_network(params["actor"], obs)
+        output = run_network(params["actor"], self.features(params, obs))
         if self.discrete:
             return jax.random.categorical(key, output)
         return output + jnp.exp(params["log_std"]) * jax.random.normal(key, output.shape)
 
     def log_prob_and_entropy(self, params, obs, action):
-        output = run_network(params["actor"], obs)
+        output = run_network(params["actor"], self.features(params, obs))
         if self.discrete:
             logs = jax.nn.log_softmax(output)
             chosen = jnp.take_along_axis(logs, action[:, None], 1)[:, 0]

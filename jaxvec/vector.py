@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from jaxvec import spaces
 from jaxvec.arguments import check_lanes, check_names
-from jaxvec.compiler import update_masked
+from jaxvec.compiler import reads_first, update_masked
 from jaxvec.core import Autoreset, Env, Opened, Request, State, TimeStep, VecEnv
 from jaxvec.pytrees import (
     PyTree,
@@ -65,7 +65,8 @@ class PureEnv(VecEnv):
         lanes, ts = step_lanes(*args)
         if _reads_first_input(step_lanes.trace(*args).jaxpr):
             state = state.replace(streams=state.streams.moved(STEP_STRIDE, active))
-        return state.replace(lanes=select(active, lanes, state.lanes)), ts
+        lanes, ts = reads_first(select(active, lanes, state.lanes), ts)
+        return state.replace(lanes=lanes), ts
 
     def restart(self, state: PureState, mask: jax.Array, request: Request) -> Opened:
         streams = Streams.from_keys(request.keys(self))

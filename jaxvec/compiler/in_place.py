@@ -13,7 +13,7 @@ from jax import lax
 from jax.extend import core
 
 # Above this many elements in all, the copies are a small part of the work.
-MAX_ELEMENTS = 2**15
+MAX_ELEMENTS = 2**18
 
 
 def rewrite(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:

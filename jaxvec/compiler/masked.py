@@ -17,7 +17,11 @@ from jaxvec.pytrees import PyTree, select
 GROUP = 8
 # Below this `_cost`, computing every lane is quicker than finding the masked ones.
 CHEAP = 32
-_NEVER_CHEAP = {"random_bits", "random_split", "random_fold_in", "while", "scan", "sort"}
+# Below this one, a large batch gains more from larger groups than it loses by padding them.
+LIGHT, LIGHT_GROUP = 2000, 64
+# Operations for each number of a result, where that is not about one.
+_WEIGHTS = dict.fromkeys(["random_bits", "random_split", "random_fold_in"], 100)
+_UNBOUNDED = {"while", "scan", "sort"}
 
 Arrays = list[jax.Array]
 
@@ -42,28 +46,41 @@ def update_masked(mask: jax.Array, fn: Callable[[Any], PyTree], inputs: Any, old
 
     def gathered(*operands: jax.Array) -> Arrays:
         mask, shared, inputs, old = jax.tree.unflatten(parts, operands)
-        return _in_groups(mask, partial(compute, shared), inputs, old)
+        return _in_groups(mask, partial(compute, shared), inputs, old, size)
 
-    if _cost(lane.jaxpr) <= CHEAP:
+    cost = _cost(lane.jaxpr)
+    size = min(len(mask), GROUP if cost > LIGHT else max(GROUP, min(LIGHT_GROUP, len(mask) // 64)))
+    if cost <= CHEAP:
         return results.unflatten(everywhere(*operands))
     return results.unflatten(bind(jax.make_jaxpr(everywhere)(*operands), operands, gathered))
+
+
+def reads_first(state: PyTree, results: PyTree) -> tuple[PyTree, PyTree]:
+    """Return the arguments, with `state` made to wait for the `results` that were read from it.
+
+    XLA then knows that nothing still reads a large state when `update_masked` writes into it.
+    Otherwise it copies the whole state, twice a step.
+    """
+    if all(leaf.size <= CHEAP * len(leaf) for leaf in jax.tree.leaves(state)):
+        return state, results
+    return lax.optimization_barrier((state, results))
 
 
 def _cost(jaxpr: core.Jaxpr) -> float:
     """Estimate the arithmetic for one lane, in operations on one number."""
     total = sum(getattr(var.aval, "size", 0) for var in jaxpr.outvars)
     for eqn in jaxpr.eqns:
-        if eqn.primitive.name in _NEVER_CHEAP:
+        if eqn.primitive.name in _UNBOUNDED:
             return math.inf
-        total += sum(getattr(var.aval, "size", 0) for var in eqn.outvars)
+        weight = _WEIGHTS.get(eqn.primitive.name, 1)
+        total += weight * sum(getattr(var.aval, "size", 0) for var in eqn.outvars)
         total += sum(map(_cost, core.jaxprs_in_params(eqn.params)))
     return total
 
 
 def _in_groups(
-    mask: jax.Array, compute: Callable[[Arrays], Arrays], inputs: Arrays, old: Arrays
+    mask: jax.Array, compute: Callable[[Arrays], Arrays], inputs: Arrays, old: Arrays, size: int
 ) -> Arrays:
-    size = min(GROUP, len(mask))
     lanes, count = tuned(_list_lanes)(mask)
 
     def do_group(group: jax.Array, new: Arrays) -> Arrays:

@@ -34,8 +34,8 @@ class Link:
         interrupts.watch()
         self._lock = threading.RLock()
         # A random start tells this env's states from any other's.
-        self._turn = np.array([secrets.randbits(63)], np.uint64)
-        self.turn = self._turn.view(np.uint32)
+        self.turn = np.array([secrets.randbits(63)], np.uint64).view(np.uint32)
+        self._turn = self.turn.view(np.uint64).data
         self._check_range = range_check(plan.action_space)
         self._bind(runner.attach(plan))
 
@@ -45,7 +45,11 @@ class Link:
         self._check_range(action, active)
         self._turn[0] += 1
         self.runner.settle()
-        if self.plan.resets_at_once and buffers.waiting.any() and (buffers.waiting & active).any():
+        if (
+            self.plan.resets_at_once
+            and 1 in buffers.waiting.tobytes()
+            and active[buffers.waiting].any()
+        ):
             raise HostEnvError(
                 "A wrapper cleared `terminated` or `truncated`; it may only set them."
             )
@@ -105,7 +109,7 @@ class Link:
     def _open(
         self, mask: np.ndarray, to_reset: np.ndarray, seeds: Sequence[int] | None, options: Any
     ) -> list[np.ndarray]:
-        if to_reset.any():
+        if 1 in to_reset.tobytes():
             self.buffers.mask[...] = to_reset
             self._keep(self.runner.reset(seeds, options, self.infos is not None))
         self.buffers.waiting[mask] = False

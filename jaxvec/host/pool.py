@@ -24,7 +24,7 @@ from jaxvec.host import adapters, interrupts
 from jaxvec.host.buffers import Buffers, Plan
 from jaxvec.host.group import Factory
 from jaxvec.host.runner import Infos
-from jaxvec.host.worker import DONE, MESSAGE, SLOT_BYTES, STEP
+from jaxvec.host.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -42,13 +42,17 @@ _MIN_START_SECONDS = 60.0
 class Handle:
     """The pool's end of one worker."""
 
-    def __init__(self, index: int, lanes: range, memory: IO[bytes], threads: int) -> None:
-        self.lanes = lanes
+    def __init__(
+        self, index: int, lanes: range, memory: IO[bytes], threads: int, spins: bool
+    ) -> None:
+        self.lanes, self.spins = lanes, spins
         self.busy = memoryview(mmap.mmap(memory.fileno(), 0))[index * SLOT_BYTES :].cast("q")
         self.busy[0] = lanes.start
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
         self.fd = self.connection.fileno()
+        self.poller = select.poll()
+        self.poller.register(self.fd, select.POLLIN)
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
         environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
         fds = (theirs.fileno(), memory.fileno())
@@ -57,7 +61,7 @@ class Handle:
             # In a session of its own, it does not get the terminal's Ctrl-C.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", "from jaxvec.host.worker import main; main()"]
-                + [str(number) for number in (*fds, index, os.getpid())],
+                + [str(number) for number in (*fds, index, os.getpid(), int(spins))],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
@@ -82,7 +86,6 @@ class Pool:
         self._memory = _anonymous_file()
         self._header = workers * SLOT_BYTES
         self._memory.truncate(self._header)
-        self._poller = select.poll()
         self._handles: list[Handle] = []
         # The workers that owe a reply, by file descriptor.
         self._owing: dict[int, Handle] = {}
@@ -92,9 +95,10 @@ class Pool:
         try:
             shares = [(a, b, _pickled("build", factories[a:b], a)) for a, b in pairwise(bounds)]
             for index, (first, end, _) in enumerate(shares):
-                handle = Handle(index, range(first, end), self._memory, max(1, cores // workers))
-                self._handles.append(handle)
-                self._poller.register(handle.fd, select.POLLIN)
+                # Only a worker with a core to itself stays awake; the caller needs one too.
+                spins = workers < cores or (workers == cores and index > 0)
+                threads = max(1, cores // workers)
+                self._handles.append(Handle(index, range(first, end), self._memory, threads, spins))
             self._exchange([(h, share[2]) for h, share in zip(self._handles, shares, strict=True)])
         except BaseException:
             self.close()
@@ -175,7 +179,8 @@ class Pool:
 
     def _exchange(self, commands: Sequence[tuple[Handle, bytes | None]]) -> list[Any]:
         """Send each worker its message (`None` is a step), and return their results in order."""
-        for handle, message in commands:
+        # The first worker may take this core at once, so it is told last.
+        for handle, message in reversed(commands):
             self._broken = "It was interrupted while it sent a command."
             self._owing[handle.fd] = handle
             try:
@@ -192,25 +197,28 @@ class Pool:
         replies = {}
         # For each worker, the lane that it was last seen running, and since when.
         seen: dict[int, tuple[int, float]] = {}
-        while self._owing:
-            events = self._poller.poll(_POLL_MILLISECONDS)
-            for fd, _ in events:
-                if (reply := self._receive(fd)) is not None:
-                    replies[fd] = reply
-            if not events:
+        # The workers that share this core come first, so that no other's reply disturbs them.
+        for handle in self._handles:
+            if handle.fd not in self._owing:
+                continue
+            if handle.spins:
+                spin(handle.poller)
+            while not handle.poller.poll(_POLL_MILLISECONDS):
                 interrupts.check()
                 self._watch(seen)
+            if (reply := self._receive(handle)) is not None:
+                replies[handle.fd] = reply
         return replies
 
-    def _receive(self, fd: int) -> bytes | None:
+    def _receive(self, handle: Handle) -> bytes | None:
         self._broken = "It was interrupted while it read a reply."
         reply = None
         try:
-            if os.read(fd, 1) != DONE:
-                reply = self._owing[fd].connection.recv_bytes()
-        except (ConnectionError, EOFError, KeyError):
-            self._lose(next(handle for handle in self._handles if handle.fd == fd))
-        del self._owing[fd]
+            if os.read(handle.fd, 1) != DONE:
+                reply = handle.connection.recv_bytes()
+        except (ConnectionError, EOFError):
+            self._lose(handle)
+        del self._owing[handle.fd]
         self._broken = None
         return reply
 
@@ -222,7 +230,7 @@ class Pool:
                 seen[fd] = (lane, now)
             if handle.process.poll() is not None:
                 self._lose(handle)
-            if now - seen[fd][1] > self._timeout:
+            if now - seen[fd][1] > self._timeout and not handle.poller.poll(0):
                 handle.stop(now)
                 self._fail(
                     f"The env in lane {lane} gave no answer within {self._timeout:g} seconds. "

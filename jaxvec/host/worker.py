@@ -27,20 +27,26 @@ SPIN_SECONDS = 0.001
 ORPHAN_SECONDS = 1.0
 
 
+def spin(poller: Any) -> None:
+    """Wait a moment for input without sleeping."""
+    sleep_at = time.perf_counter() + SPIN_SECONDS
+    while not poller.poll(0) and time.perf_counter() < sleep_at:
+        os.sched_yield()
+
+
 class Worker:
     def __init__(self, connection: Connection, memory_fd: int, index: int) -> None:
         self.connection, self.memory_fd = connection, memory_fd
         self.busy = memoryview(mmap.mmap(memory_fd, 0))[index * SLOT_BYTES :].cast("q")
         self.group = Group([])
 
-    def serve(self) -> None:
+    def serve(self, spins: bool) -> None:
         fd = self.connection.fileno()
         poller = select.poll()
         poller.register(fd, select.POLLIN)
         while True:
-            sleep_at = time.perf_counter() + SPIN_SECONDS
-            while not poller.poll(0) and time.perf_counter() < sleep_at:
-                os.sched_yield()
+            if spins:
+                spin(poller)
             if not (command := os.read(fd, 1)):
                 return
             reply = self._answer(command)
@@ -90,7 +96,7 @@ def _exit_when_orphaned(parent: int) -> None:
 
 
 def main() -> None:
-    connection_fd, memory_fd, index, parent = map(int, sys.argv[1:])
+    connection_fd, memory_fd, index, parent, spins = map(int, sys.argv[1:])
     del sys.argv[1:]
     # A process that an env starts must not hold the connection open after this one dies.
     os.set_inheritable(connection_fd, False)
@@ -98,7 +104,7 @@ def main() -> None:
     threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
     worker = Worker(Connection(connection_fd), memory_fd, index)
     try:
-        worker.serve()
+        worker.serve(bool(spins))
     except (ConnectionError, EOFError):
         pass  # The pool has closed.
     finally:

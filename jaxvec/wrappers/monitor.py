@@ -143,7 +143,7 @@ class Monitor(Wrapper):
         ended = active & ts.done
         if self.done_key:
             ended = active & self._entry(ts.info, self.done_key, scalar=True).astype(bool)
-            state = self._clear(self._record(state, ended), ended)
+            state = self._record(state, ended)
         report = {"episode": running.summary() | latest, "_episode": ended}
         return state, ts.replace(info=ts.info | report)
 
@@ -160,7 +160,10 @@ class Monitor(Wrapper):
             if request.seed is None and not request.every_lane:
                 dropped = mask & ~state.between_lives
             state = state.replace(between_lives=state.between_lives & ~mask)
-        return self._clear(state, dropped), obs, info
+        # An autoreset follows `finish`, which has already cleared what it should.
+        if not request.auto:
+            state = state.replace(running=select(dropped, zeros_like(state.running), state.running))
+        return state, obs, info
 
     def close(self) -> None:
         jax.effects_barrier()
@@ -198,19 +201,19 @@ class Monitor(Wrapper):
         return info[name]
 
     def _record(self, state: MonitorState, ended: jax.Array) -> MonitorState:
-        def add(lane: tuple[Sum, jax.Array, jax.Array]) -> Sum:
-            totals, returned, steps = lane
-            return totals.plus(jnp.stack([jnp.ones_like(returned), returned, steps.astype(float)]))
+        """Count the ended episodes, and clear their running sums."""
 
-        episode = state.running.summary()
-        totals = update_masked(ended, add, (state.totals, episode["r"], episode["l"]), state.totals)
-        state = state.replace(totals=totals)
+        def close(lane: tuple[Sum, Running]) -> tuple[Sum, Running]:
+            totals, running = lane
+            figures = [1.0, running.sums["r"].value, running.steps.astype(float)]
+            return totals.plus(jnp.array(figures)), zeros_like(running)
+
+        episode, lanes = state.running.summary(), (state.totals, state.running)
+        totals, running = update_masked(ended, close, lanes, lanes)
+        state = state.replace(totals=totals, running=running)
         if old := state.history:
             history = jax.lax.cond(ended.any(), lambda: old.appended(episode, ended), lambda: old)
             state = state.replace(history=history)
         if self.log and not self.is_frozen:
             state = state.replace(log_token=self.log.append(state.log_token, ended, episode))
         return state
-
-    def _clear(self, state: MonitorState, mask: jax.Array) -> MonitorState:
-        return state.replace(running=select(mask, zeros_like(state.running), state.running))

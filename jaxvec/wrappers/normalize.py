@@ -1,6 +1,7 @@
 """Scales observations and rewards by running statistics."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -42,10 +43,8 @@ class _Normalizer(Wrapper):
     def finish(self, state: Any, done: jax.Array) -> Any:
         return state.replace(inner=self.env.finish(state.inner, done))
 
-    def _learn(self, state: Any, batch: PyTree, mask: jax.Array) -> Any:
-        if self.is_frozen:
-            return state
-        return state.replace(moments=state.moments.including(batch, mask))
+    def _learn(self, moments: Moments, batch: PyTree, mask: jax.Array) -> Moments:
+        return moments if self.is_frozen else moments.including(batch, mask)
 
 
 class NormalizeObservation(_Normalizer):
@@ -76,19 +75,23 @@ class NormalizeObservation(_Normalizer):
 
     def start(self, request: Request) -> Opened:
         inner, obs, info = self.env.start(request)
-        state = NormalizeObservationState(inner, Moments.from_stats(self._first_stats))
-        state = self._learn(state, self._boxes(obs), jnp.ones(self.num_envs, bool))
-        return state, self._scale(state.moments, obs), info
+        moments = Moments.from_stats(self._first_stats)
+        moments = self._learn(moments, self._boxes(obs), self._flags(True))
+        return NormalizeObservationState(inner, moments), self._scale(moments, obs), info
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         inner, ts = self.env.advance(state.inner, action, active)
-        state = self._learn(state.replace(inner=inner), self._boxes(ts.obs), active)
-        return state, ts.replace(obs=self._scale(state.moments, ts.obs))
+        moments = self._learn(state.moments, self._boxes(ts.obs), active)
+        return NormalizeObservationState(inner, moments), ts.replace(
+            obs=self._scale(moments, ts.obs)
+        )
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
         inner, obs, info = self.env.restart(state.inner, mask, request)
-        state = self._learn(state.replace(inner=inner), self._boxes(obs), mask)
-        return state, self._scale(state.moments, obs), info
+        learn = partial(self._learn, batch=self._boxes(obs), mask=mask)
+        # On most steps of long episodes nothing restarts.
+        moments = jax.lax.cond(mask.any(), learn, lambda same: same, state.moments)
+        return state.replace(inner=inner, moments=moments), self._scale(moments, obs), info
 
     def _boxes(self, obs: PyTree) -> PyTree:
         """Put None in place of the parts that are not normalized."""
@@ -136,8 +139,9 @@ class NormalizeReward(_Normalizer):
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         inner, ts = self.env.advance(state.inner, action, active)
         discounted = jnp.where(active, self.gamma * state.discounted + ts.reward, state.discounted)
-        state = self._learn(state.replace(inner=inner, discounted=discounted), discounted, active)
-        return state, ts.replace(reward=ts.reward / jnp.sqrt(state.moments.var.value + EPSILON))
+        moments = self._learn(state.moments, discounted, active)
+        reward = ts.reward / jnp.sqrt(moments.var.value + EPSILON)
+        return NormalizeRewardState(inner, moments, discounted), ts.replace(reward=reward)
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
         inner, obs, info = self.env.restart(state.inner, mask, request)

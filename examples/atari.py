@@ -1,0 +1,64 @@
+"""PPO on Atari: an episode a life and clipped rewards, while the monitor keeps the game's score.
+
+The default is a short run. Learning to play takes about ten million steps, and an accelerator.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import ppo
+from atari_env import make_game
+
+import jaxvec as jv
+
+SETTINGS = ppo.Settings(
+    total_steps=20_000,
+    num_envs=8,
+    epochs=4,
+    minibatches=4,
+    learning_rate=2.5e-4,
+    gamma=0.99,
+    gae_lambda=0.95,
+    clip=0.1,
+    entropy_weight=0.01,
+    hidden=(256,),
+)
+
+
+class PixelAgent(ppo.Agent):
+    """The actor and the critic share two convolutions (Mnih et al., 2013)."""
+
+    def init(self, key):
+        heads_key, first_key, second_key = jax.random.split(key, 3)
+        draw = jax.nn.initializers.orthogonal(2**0.5)
+        filters = [draw(first_key, (8, 8, 4, 16)), draw(second_key, (4, 4, 16, 32))]
+        return super().init(heads_key) | {"filters": filters}
+
+    def count_features(self, space):
+        return 9 * 9 * 32
+
+    def features(self, params, obs):
+        x = jnp.moveaxis(obs, 1, -1).astype(jnp.float32) / 255
+        for filters, stride in zip(params["filters"], (4, 2), strict=True):
+            x = jax.lax.conv_general_dilated(
+                x, filters, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            x = jax.nn.relu(x)
+        return x.reshape(len(x), -1)
+
+
+def make_env(id, num_envs):
+    env = jv.from_gym(partial(make_game, id), num_envs, info_keys=["score", "game_over"])
+    env = jv.FrameStack(jv.ClipReward(env, -1, 1), 4)
+    return jv.Monitor(env, history=100, reward_key="score", done_key="game_over")
+
+
+def main(argv=None):
+    arguments = ppo.make_parser(__doc__, SETTINGS, env="ALE/Breakout-v5").parse_args(argv)
+    env = make_env(arguments.env, SETTINGS.num_envs)
+    return ppo.train_and_report(env, PixelAgent(env, SETTINGS), SETTINGS, arguments)
+
+
+if __name__ == "__main__":
+    main()
