@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parent
 # For each task: the extras that it needs, and its commands. Arguments go to the last command.
 TASKS = {
     "train": ("examples", [["python", "examples/ppo.py"]]),
-    "test": ("test,test-sb3", [["pytest", "-n", "auto"]]),
+    "test": ("test,test-torch", [["pytest", "-n", "auto"]]),
     "test-light": ("test", [["pytest", "-n", "auto", "--ignore", "tests/test_sb3.py"]]),
     "lint": (
         "lint",

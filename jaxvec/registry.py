@@ -7,6 +7,7 @@ import gymnasium
 
 from jaxvec import envs
 from jaxvec.arguments import check_count, check_names, suggest
+from jaxvec.catalog import BUILT_IN
 from jaxvec.core import Autoreset, Env, VecEnv
 from jaxvec.errors import UnknownEnvError
 from jaxvec.pytrees import fields_of
@@ -61,8 +62,5 @@ def _limit(steps: int | None) -> int | None:
     return None if steps in (None, -1) else check_count("max_episode_steps (-1 for none)", steps)
 
 
-register("Acrobot-v1", envs.Acrobot, max_episode_steps=500)
-register("CartPole-v1", envs.CartPole, max_episode_steps=500)
-register("MountainCar-v0", envs.MountainCar, max_episode_steps=200)
-register("MountainCarContinuous-v0", envs.MountainCarContinuous, max_episode_steps=999)
-register("Pendulum-v1", envs.Pendulum, max_episode_steps=200)
+for _id, (_name, _steps, _fields) in BUILT_IN.items():
+    register(_id, getattr(envs, _name), max_episode_steps=_steps, **_fields)

@@ -1,0 +1,1 @@
+"""Pictures of the built-in envs, drawn on the host with Pillow."""
