@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from jaxvec.arguments import check_choice
 from jaxvec.envs.classic import ClassicEnv, symmetric_box, wrap_angle
+from jaxvec.pictures import classic as pictures
 from jaxvec.pytrees import is_traced, static
 
 
@@ -72,6 +74,9 @@ class Acrobot(ClassicEnv):
         cos1, sin1, cos2, sin2 = _cos_sin(state)
         reached = -cos1 - (cos1 * cos2 - sin1 * sin2) > 1
         return state, self.observe(state), jnp.where(reached, 0.0, -1.0), reached, False, {}
+
+    def render(self, state: AcrobotState) -> np.ndarray:
+        return pictures.acrobot(self, state)
 
     def _runge_kutta(self, start: AcrobotState, torque: jax.Array) -> AcrobotState:
         def stage(carry: Any, weights: Any) -> Any:

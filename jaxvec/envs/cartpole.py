@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from jaxvec.arguments import check_choice
 from jaxvec.envs.classic import ClassicEnv, symmetric_box
+from jaxvec.pictures import classic as pictures
 from jaxvec.pytrees import static
 
 
@@ -75,3 +77,6 @@ class CartPole(ClassicEnv):
         fell = (abs(x) > self.x_threshold) | (abs(theta) > self.theta_threshold_radians)
         reward = jnp.where(fell, -1.0, 0.0) if self.sutton_barto_reward else 1.0
         return state, self.observe(state), reward, fell, False, {}
+
+    def render(self, state: CartPoleState) -> np.ndarray:
+        return pictures.cartpole(self, state)

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from jaxvec.envs.classic import ClassicEnv, box
+from jaxvec.pictures import classic as pictures
 
 
 class MountainCarState(NamedTuple):
@@ -30,6 +32,9 @@ class _Valley(ClassicEnv):
 
     def draw_start(self, key: jax.Array) -> jax.Array:
         return jnp.array([jax.random.uniform(key, minval=-0.6, maxval=-0.4), 0])
+
+    def render(self, state: MountainCarState) -> np.ndarray:
+        return pictures.mountain_car(self, state)
 
     def _drive(self, state: MountainCarState, push: jax.Array) -> tuple[MountainCarState, Any]:
         """Return the next state, and whether it is at the goal."""

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxvec.envs.classic import ClassicEnv, symmetric_box, wrap_angle
+from jaxvec.pictures import classic as pictures
 
 
 class PendulumState(NamedTuple):
@@ -49,3 +51,6 @@ class Pendulum(ClassicEnv):
         theta_dot = jnp.clip(theta_dot + self.dt * acceleration, -self.max_speed, self.max_speed)
         state = PendulumState(theta + self.dt * theta_dot, theta_dot)
         return state, self.observe(state), -cost, False, False, {}
+
+    def render(self, state: PendulumState) -> np.ndarray:
+        return pictures.pendulum(self, state)
