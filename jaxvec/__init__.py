@@ -5,4 +5,8 @@ Names are imported on first use, from `__init__.pyi`, so that a worker process s
 
 import lazy_loader
 
+from jaxvec import gym_ids
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+gym_ids.announce_built_in()

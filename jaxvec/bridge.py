@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
+from gymnasium.vector import SyncVectorEnv
 
 from jaxvec import spaces
 from jaxvec.arguments import as_names, check_lanes
 from jaxvec.callback import host_call
 from jaxvec.core import Autoreset, Opened, Request, State, TimeStep, VecEnv
 from jaxvec.errors import ClosedError
+from jaxvec.host import adapters
 from jaxvec.host.buffers import Plan
+from jaxvec.host.group import Group
 from jaxvec.host.layout import leaves, map_space
 from jaxvec.host.link import Link
 from jaxvec.host.ready import ReadyVector
@@ -33,6 +37,9 @@ _NO_VMAP = (
 
 class HostEnv(VecEnv):
     """Its state is the number of the call that it expects next."""
+
+    # False where `visit` cannot get at the single envs.
+    has_lane_objects = True
 
     def __init__(
         self, name: str, runner: Runner, info_keys: InfoKeys, autoreset: Autoreset
@@ -76,17 +83,43 @@ class HostEnv(VecEnv):
         return turn, *self._outcome(arrays)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
-        lanes = check_lanes(lanes, self.num_envs)
-        distinct = sorted(set(lanes))
-        drawn = dict(zip(distinct, self._reach("call", "render", (), {}, distinct), strict=True))
-        if any(np.ndim(picture) != 3 for picture in drawn.values()):
+        drawn = self.visit(adapters.picture, lanes)
+        if any(np.ndim(picture) != 3 for picture in drawn):
             raise ValueError('This env gave no picture. Make it with render_mode="rgb_array".')
-        return np.stack([drawn[lane] for lane in lanes])
+        return np.stack(drawn)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        if name in ("step", "reset", "close"):
-            raise ValueError(f"call({name!r}) would bypass the wrappers. Use env.{name} instead.")
-        return tuple(self._reach("call", name, args, kwargs, range(self.num_envs)))
+        return tuple(self.call_lanes(name, args, kwargs, None))
+
+    def call_lanes(self, name: Any, args: Any, kwargs: Any, lanes: Any) -> list[Any]:
+        check_callable_name(name)
+        lanes = check_lanes(lanes, self.num_envs)
+        distinct = sorted(set(lanes))
+        found = dict(zip(distinct, self._reach("call", name, args, kwargs, distinct), strict=True))
+        return [found[lane] for lane in lanes]
+
+    def visit(self, fn: Callable[[Any], Any], lanes: Any = None) -> list[Any]:
+        """Return `fn(env)` for each lane's env, computed in the process that holds it."""
+        return self.call_lanes(fn, (), {}, lanes)
+
+    def describe(self, name: str) -> Any:
+        """Return an attribute that all lanes share, such as `spec`, or None if there is none."""
+        return self.visit(partial(adapters.describe, name=name), [0])[0]
+
+    def lane_env(self, lane: int) -> Any:
+        return self._group().envs[lane]
+
+    def replace_lane_env(self, lane: int, env: Any) -> None:
+        self._group().replace(lane, env)
+
+    def renewed(self, state: State, turn: np.ndarray) -> State:
+        """Let a state that was left at `turn`, and may be stale, lend a reset its statistics."""
+        if np.array_equal(turn, self.link.turn):
+            return state
+        now = jnp.array(self.link.turn)
+        return jax.tree.map(
+            lambda x: now if x.shape == (2,) and np.array_equal(x, turn) else x, state
+        )
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return tuple(self._reach("get_attr", name))
@@ -106,6 +139,14 @@ class HostEnv(VecEnv):
 
     def __repr__(self) -> str:
         return f"HostEnv({self._name}, num_envs={self.num_envs}, autoreset={self.autoreset!r})"
+
+    def _group(self) -> Group:
+        if not isinstance(self.link.runner, Group):
+            raise TypeError(
+                "These envs are in worker processes or a ready vector env, out of reach. To keep "
+                "them here, pass from_gym an id or a factory, and workers=0."
+            )
+        return self.link.runner
 
     def _asked(self, request: Request) -> tuple[Any, Any]:
         """Return each lane's int seed, if the call had a seed, and the call's options."""
@@ -192,6 +233,10 @@ class ReadyEnv(HostEnv):
         super().__init__(type(runner.env).__name__, runner, info_keys, runner.mode)
         self._runner = runner
         self.takes_seeds = not runner.is_envpool
+        self.has_lane_objects = isinstance(runner.env.unwrapped, SyncVectorEnv)
+
+    def describe(self, name: str) -> Any:
+        return getattr(self._runner.env, name, None)
 
     def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> None:
         super()._accept(seed, options, fields)
@@ -204,6 +249,11 @@ class ReadyEnv(HostEnv):
             )
         if seed.ints is not None and (np.diff(seed.ints) != 1).any():
             raise ValueError("This vector env takes one seed for all lanes: pass an int or a key.")
+
+
+def check_callable_name(name: Any) -> None:
+    if name in ("step", "reset", "close"):
+        raise ValueError(f"call({name!r}) would bypass the wrappers. Use env.{name} instead.")
 
 
 def _is_tracing() -> bool:

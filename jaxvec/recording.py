@@ -1,5 +1,6 @@
 """Films a policy."""
 
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -58,7 +59,7 @@ def record(
     def frames(state: State, *rest: Any) -> Iterator[np.ndarray]:
         yield tile(env.render(state, shown))
         for index in range(steps):
-            state, *rest = env.run(step, index, state, *rest)  # type: ignore[assignment]
+            state, *rest = env.run(step, index, state, *rest)
             yield tile(env.render(state, shown))
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +79,8 @@ def _write_gif(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
 def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
     with extras.needs("render"):
         import imageio.v2 as imageio
-        import imageio_ffmpeg  # type: ignore[import-untyped]  # noqa: F401
+
+        importlib.import_module("imageio_ffmpeg")
 
     # Otherwise ffmpeg is started by a full fork, which is not safe once JAX has threads.
     os.environ.setdefault("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")

@@ -1,11 +1,13 @@
 """Pure envs by name."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import gymnasium
 
-from jaxvec import envs
+from jaxvec import envs, gym_ids
 from jaxvec.arguments import check_count, check_names, suggest
 from jaxvec.catalog import BUILT_IN
 from jaxvec.core import Autoreset, Env, VecEnv
@@ -15,25 +17,32 @@ from jaxvec.vector import vectorize
 from jaxvec.wrappers.time_limit import TimeLimit
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Entry:
     build: Callable[..., Env]
     max_episode_steps: int | None
     fields: dict[str, Any]
 
 
 registry: dict[str, Entry] = {}
+# For each backend that `make` built, the id and the fields that were asked for.
+origins: WeakKeyDictionary[VecEnv, tuple[str, dict[str, Any]]] = WeakKeyDictionary()
 
 
 def register(
     id: str, env: Callable[..., Env] | Env, *, max_episode_steps: int | None = None, **fields: Any
 ) -> None:
-    """Name an `Env` class, instance or factory for `make`. A second call replaces the first."""
+    """Name an `Env` class, instance or factory for `make`, and as "jaxvec/<id>" for Gymnasium.
+
+    A second call replaces the first.
+    """
     if not isinstance(id, str):
         raise TypeError(f"register takes the id first, as a str; got {id!r}.")
     build = env.replace if isinstance(env, Env) else env
     if not callable(build):
         raise TypeError(f"register takes an Env class, instance or factory; got {env!r}.")
     registry[id] = Entry(build, _limit(max_episode_steps), fields)
+    gym_ids.announce(id, registry[id].max_episode_steps)
 
 
 def make(
@@ -54,6 +63,7 @@ def make(
     if isinstance(entry.build, type) and issubclass(entry.build, Env):
         check_names(fields, [field.name for field in fields_of(entry.build)], f"field of {id}")
     env = vectorize(entry.build(**entry.fields | fields), num_envs, autoreset=autoreset)
+    origins[env] = id, fields
     limit = entry.max_episode_steps if max_episode_steps is None else _limit(max_episode_steps)
     return env if limit is None else TimeLimit(env, limit)
 

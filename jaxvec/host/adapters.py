@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
+from jaxvec.host.screenless import allow_drawing
+
 
 def as_space(space: Any) -> Any:
     """Return the Gymnasium space for one of Gymnasium's or of old `gym`'s."""
@@ -85,6 +87,42 @@ def longest(limits: Iterable[int | None]) -> int | None:
     return max(limits, key=lambda limit: limit or math.inf)
 
 
+def picture(env: Any) -> Any:
+    """Return the env's RGB picture, or None if it was made to give none."""
+    allow_drawing()
+    if _takes_render_mode(env):
+        return env.render(mode="rgb_array")
+    # Some envs open a window, or fail, when they are asked to draw with no mode chosen.
+    offers_mode = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
+    return None if offers_mode and describe(env, "render_mode") in (None, "human") else env.render()
+
+
+def describe(env: Any, name: str) -> Any:
+    """Return an attribute that an env may lack, or else None."""
+    if name == "render_mode" and _takes_render_mode(env):
+        return "rgb_array"
+    return attribute(env, name) if has(env, name) else None
+
+
+def has(env: Any, name: str) -> bool:
+    return hasattr(holder_of(env, name), name)
+
+
+def attribute(env: Any, name: str) -> Any:
+    return getattr(holder_of(env, name), name)
+
+
+def assign(env: Any, name: str, value: Any) -> None:
+    setattr(holder_of(env, name), name, value)
+
+
+def is_wrapped(env: Any, name: tuple[str, str]) -> bool:
+    """Say whether a layer is of the class with this module and name."""
+    return any(
+        (c.__module__, c.__qualname__) == name for x in _layers(env) for c in type(x).__mro__
+    )
+
+
 def holder_of(env: Any, name: str) -> Any:
     """Return the outermost of the env's wrappers that has the attribute, or else the env."""
     missing = object()
@@ -96,6 +134,13 @@ def _layers(env: Any) -> Iterator[Any]:
     yield env
     if any(cls.__name__ == "Wrapper" for cls in type(env).__mro__):
         yield from _layers(env.env)
+
+
+def _takes_render_mode(env: Any) -> bool:
+    """Say whether the mode is an argument of `render`, as it was before gym 0.25."""
+    *_, inner = _layers(env)
+    is_old = hasattr(inner, "render") and getattr(inner, "render_mode", None) is None
+    return is_old and "mode" in inspect.signature(inner.render).parameters
 
 
 def _reset_takes(env: Any, name: str, *, named: bool = False) -> bool:

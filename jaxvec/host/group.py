@@ -4,8 +4,10 @@ import copy
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 
 from jaxvec.errors import HostEnvError
@@ -14,6 +16,15 @@ from jaxvec.host.buffers import Buffers, Plan, split_actions
 from jaxvec.host.runner import Infos
 
 Factory = Callable[[], Any]
+
+_IMMUTABLE = (float, int, str, np.number, np.bool_)
+
+
+@dataclass(frozen=True)
+class EachLane:
+    """Reset options that differ between lanes."""
+
+    options: Sequence[Any]
 
 
 class Group:
@@ -79,7 +90,7 @@ class Group:
                 if plan.info_spaces:
                     buffers.stepped.write_info(lane, info)
                 if infos:
-                    infos[0][lane] = copy.deepcopy(info)
+                    infos[0][lane] = _copied(info)
                 if (terminated or truncated) and plan.resets_at_once:
                     self._open(lane, None, None, infos)
         except Exception as error:
@@ -90,26 +101,42 @@ class Group:
         infos: Infos | None = ({}, {}) if keep_infos else None
 
         def reset_lane(lane: int) -> None:
-            self._open(lane, None if seeds is None else seeds[lane], copy.deepcopy(options), infos)
+            own = (options.options[lane] or None) if isinstance(options, EachLane) else options
+            self._open(lane, None if seeds is None else seeds[lane], copy.deepcopy(own), infos)
 
         self._each((i for i in self.lanes if self.buffers.mask[i]), reset_lane, "in a reset")
         return infos
 
-    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+    def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        """Call each env's method of this name. A function in place of a name is given the env."""
+
         def call_lane(lane: int) -> Any:
+            if callable(name):
+                return name(self.envs[lane])
             found = self._attribute(lane, name)
             return found(*args, **kwargs) if callable(found) else found
 
-        return self._each((i for i in lanes if i in self.lanes), call_lane, f"in call({name!r})")
+        doing = "outside a step" if callable(name) else f"in call({name!r})"
+        return self._each((i for i in lanes if i in self.lanes), call_lane, doing)
 
     def get_attr(self, name: str) -> list[Any]:
         return self._each(self.lanes, lambda i: self._attribute(i, name), f"in get_attr({name!r})")
 
     def set_attr(self, name: str, values: Sequence[Any]) -> None:
         def set_lane(lane: int) -> None:
-            setattr(adapters.holder_of(self.envs[lane], name), name, values[lane])
+            adapters.assign(self.envs[lane], name, values[lane])
 
         self._each(self.lanes, set_lane, f"in set_attr({name!r})")
+
+    def replace(self, lane: int, env: Any) -> None:
+        """Put `env` in a lane. The old one stays open: the new one may be a wrapper of it."""
+        if any(env is other for i, other in self.envs.items() if i != lane):
+            raise ValueError("This env is already another lane's.")
+        adapted, old = adapters.adapt(env), self.spaces()[lane - self.lanes.start]
+        new = adapters.as_space(env.observation_space), adapters.as_space(env.action_space)
+        if new != old:
+            raise ValueError(f"A lane's spaces cannot change, from {old} to {new}.")
+        self.adapted[lane], self.envs[lane] = adapted, env
 
     def close(self) -> None:
         envs, self.envs, self.adapted = self.envs, {}, {}
@@ -128,10 +155,10 @@ class Group:
         self.buffers.opened.write_info(lane, info)
         self.buffers.waiting[lane] = True
         if infos:
-            infos[1][lane] = copy.deepcopy(info)
+            infos[1][lane] = _copied(info)
 
     def _attribute(self, lane: int, name: str) -> Any:
-        return getattr(adapters.holder_of(self.envs[lane], name), name)
+        return adapters.attribute(self.envs[lane], name)
 
     def _each(self, lanes: Iterable[int], fn: Callable[[int], Any], doing: str) -> list[Any]:
         results = []
@@ -142,6 +169,13 @@ class Group:
             except Exception as error:
                 raise failure(f"lane {lane}", doing, error) from error
         return results
+
+
+def _copied(info: Any) -> Any:
+    """Copy an info in depth. Most hold only numbers, for which `deepcopy` is slow."""
+    if type(info) is not dict:
+        return copy.deepcopy(info)
+    return {k: v if isinstance(v, _IMMUTABLE) else copy.deepcopy(v) for k, v in info.items()}
 
 
 def _as_reward(reward: Any) -> float:

@@ -11,9 +11,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from jaxvec.errors import HostEnvError
 from jaxvec.host import adapters
 from jaxvec.host.buffers import Buffers, Outcome, Plan
-from jaxvec.host.group import failure
+from jaxvec.host.group import EachLane, failure
 from jaxvec.host.layout import map_space
 from jaxvec.host.runner import NO_LANE_CONTROL, Infos
+from jaxvec.host.screenless import allow_drawing
 
 _ALL = slice(None)
 
@@ -60,15 +61,26 @@ class ReadyVector:
         return self._guarded("in a step", self._step, ({}, {}) if keep_infos else None)
 
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
+        if isinstance(options, EachLane):
+            raise TypeError("A ready vector env takes the same options for all of its lanes.")
         seed = seeds if seeds is None or self.has_single_envs else seeds[0]
         return self._guarded(
             "in a reset", self._reset, seed, options, ({}, {}) if keep_infos else None
         )
 
-    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
-        results = (
-            self.env.render() if name == "render" else self._method("call")(name, *args, **kwargs)
-        )
+    def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        if name in ("render", adapters.picture):
+            allow_drawing()
+            results = self.env.render()
+        elif not callable(name):
+            results = self._method("call")(name, *args, **kwargs)
+        elif isinstance(self.env.unwrapped, SyncVectorEnv):
+            return [name(self.env.unwrapped.envs[lane]) for lane in lanes]
+        else:
+            raise TypeError(
+                f"{type(self.env.unwrapped).__name__} gives no access to one env. "
+                "Pass from_gym an id or a factory instead."
+            )
         return [None if results is None else results[lane] for lane in lanes]
 
     def get_attr(self, name: str) -> list[Any]:

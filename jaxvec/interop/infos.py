@@ -1,0 +1,74 @@
+"""Lays infos out as Gymnasium's vector envs do, or as one dict a lane."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxvec.core import Info
+
+
+class Report(NamedTuple):
+    """The infos of the lanes that stepped, or of those that were reset."""
+
+    # What JAX computed, as NumPy arrays with a lane axis. It means something only in `lanes`.
+    arrays: Info
+    lanes: Any
+    # The whole info of each host env, by lane.
+    whole: Mapping[int, Info]
+
+    def only(self, lanes: np.ndarray) -> "Report":
+        whole = {lane: info for lane, info in self.whole.items() if lanes[lane]}
+        return Report(self.arrays, self.lanes & lanes if self.arrays else None, whole)
+
+
+NOTHING = Report({}, None, {})
+
+
+def add_columns(into: Info, info: Info, lanes: np.ndarray) -> None:
+    """Add an array for each name, and a `_name` that says which lanes reported it."""
+    for name, value, reported in _entries(info, lanes):
+        if isinstance(value, Mapping):
+            add_columns(into.setdefault(name, {}), dict(value), reported)
+        elif name in into:
+            into[name] = jax.tree.map(lambda a, b, m=reported: _where(m, a, b), value, into[name])
+        else:
+            into[name] = jax.tree.map(lambda a, m=reported: _where(m, a, a.dtype.type(0)), value)
+        into[f"_{name}"] = reported | into.get(f"_{name}", False)
+
+
+def add_rows(into: list[Info], report: Report) -> None:
+    """Add each lane's entries to its dict, with Python numbers for scalars."""
+    for lane, info in report.whole.items():
+        into[lane].update(info)
+    _add_rows(into, report.arrays, report.lanes)
+
+
+def _add_rows(into: Any, info: Info, lanes: np.ndarray) -> None:
+    for name, value, reported in _entries(info, lanes):
+        indices = reported.nonzero()[0].tolist()
+        if isinstance(value, Mapping):
+            _add_rows({i: into[i].setdefault(name, {}) for i in indices}, dict(value), reported)
+            continue
+        if isinstance(value, np.ndarray):
+            rows = value[reported].tolist() if value.ndim == 1 else value[reported]
+        else:
+            rows = [jax.tree.map(lambda leaf, i=i: leaf[i].copy(), value) for i in indices]
+        for lane, row in zip(indices, rows, strict=True):
+            into[lane][name] = row
+
+
+def _entries(info: Info, lanes: np.ndarray) -> Iterator[tuple[str, Any, np.ndarray]]:
+    """Yield each name that some lane reported, its value, and those lanes."""
+    for name, value in info.items():
+        if isinstance(name, str) and name.startswith("_") and name[1:] in info:
+            continue
+        mask = info.get(f"_{name}")
+        reported = lanes if mask is None else np.logical_and(lanes, mask)
+        if 1 in reported.tobytes():
+            yield name, value, reported
+
+
+def _where(lanes: np.ndarray, chosen: np.ndarray, other: Any) -> np.ndarray:
+    return np.where(lanes.reshape(-1, *(1,) * (chosen.ndim - 1)), chosen, other)
