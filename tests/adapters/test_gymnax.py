@@ -1,0 +1,61 @@
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnax.wrappers.purerl import LogWrapper
+from parity import assert_close, play
+
+import jaxvec as jv
+
+pytestmark = pytest.mark.usefixtures("lenient")
+
+# MNISTBandit downloads its data.
+IDS = [id for id in gymnax.registered_envs if id != "MNISTBandit-bsuite"]
+
+
+@pytest.mark.parametrize("id", IDS)
+def test_every_env_fits_the_engine(id):
+    env = jv.vectorize(jv.from_gymnax(*gymnax.make(id)), 2)
+    jax.eval_shape(env.reset, jax.random.key(0))
+
+
+@pytest.mark.parametrize("id", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "DeepSea-bsuite"])
+def test_transitions_are_gymnaxs(id):
+    native, params = gymnax.make(id)
+    params = params.replace(max_steps_in_episode=min(15, params.max_steps_in_episode))
+    states, actions, ts = play(jv.from_gymnax(native, params), 32)
+    step = jax.jit(jax.vmap(native.step, (None, 0, 0, None)))
+    _, _, reward, terminated, truncated, info = step(jax.random.key(0), states, actions, params)
+    assert_close(
+        (ts.final_obs, ts.reward, ts.terminated, ts.truncated),
+        (info["final_observation"], reward, terminated, truncated),
+    )
+    assert ts.truncated.any() and (ts.terminated.any() or id == "Pendulum-v1")
+
+
+def test_a_random_step_uses_the_key_as_gymnax_does():
+    native, _ = gymnax.make("FrozenLake-misc")
+    model, keys = jv.from_gymnax(native), jax.random.split(jax.random.key(0), 32)
+    state = model.reset(keys[0])[0]
+    ours = jax.jit(jax.vmap(lambda key: model.step(jax.random.split(key)[0], state, 1)[1]))(keys)
+    np.testing.assert_array_equal(ours, jax.vmap(lambda key: native.step(key, state, 1)[0])(keys))
+
+
+def test_lanes_can_differ_in_their_params():
+    native, params = gymnax.make("CartPole-v1")
+    env = jv.Monitor(jv.vectorize(jv.from_gymnax(native), 3))
+    lanes = jax.vmap(lambda n: params.replace(max_steps_in_episode=n))(jnp.array([1, 2, 1]))
+    state, _ = env.reset(0, fields={"params": lanes})
+    assert env.step(state, np.zeros(3, int))[1].truncated.tolist() == [True, False, True]
+
+
+def test_an_adapted_env_passes_the_check():
+    jv.check_env(jv.from_gymnax(*gymnax.make("Catch-bsuite")), steps=20)
+
+
+def test_what_is_not_a_bare_env_is_refused():
+    with pytest.raises(TypeError, match=r"LogWrapper.*jv\.Monitor"):
+        jv.from_gymnax(LogWrapper(gymnax.make("CartPole-v1")[0]))
+    with pytest.raises(TypeError, match=r"from_gymnax\(\*gymnax.make"):
+        jv.from_gymnax(gymnax.make("CartPole-v1"))

@@ -1,0 +1,45 @@
+import jax
+import jumanji
+import numpy as np
+import pytest
+from jumanji import wrappers
+from parity import assert_close, play
+
+import jaxvec as jv
+
+pytestmark = pytest.mark.usefixtures("lenient")
+
+
+def as_dicts(obs):
+    return {k: as_dicts(v) for k, v in obs._asdict().items()} if isinstance(obs, tuple) else obs
+
+
+@pytest.mark.parametrize(
+    ("id", "truncates"),
+    [("Maze-v0", False), ("LevelBasedForaging-v0", True)],
+)
+def test_transitions_are_jumanjis(id, truncates):
+    native = jumanji.make(id, time_limit=5)
+    native = wrappers.MultiToSingleWrapper(native) if native.reward_spec.shape else native
+    states, actions, ts = play(jv.from_jumanji(wrappers.VmapAutoResetWrapper(native)), 12)
+    _, theirs = jax.jit(jax.vmap(native.step))(states, actions)
+    assert_close(
+        (ts.final_obs, ts.reward, ts.done, ts.info),
+        (as_dicts(theirs.observation), theirs.reward, theirs.last(), theirs.extras),
+    )
+    np.testing.assert_array_equal(ts.terminated, theirs.discount == 0)
+    assert ts.done.sum() >= 8 and ts.truncated.any() == truncates
+    # Each episode has a key of its own.
+    assert (
+        len(np.unique(states.key[states.step_count == 0], axis=0)) == (states.step_count == 0).sum()
+    )
+
+
+def test_an_adapted_env_passes_the_check_under_wrappers():
+    model = jv.from_jumanji(jumanji.make("Minesweeper-v0"))
+    jv.check_env(jv.TimeLimit(jv.vectorize(model, 2), 5), steps=10)
+
+
+def test_a_reward_for_each_agent_is_refused():
+    with pytest.raises(ValueError, match="MultiToSingleWrapper"):
+        jv.from_jumanji(jumanji.make("LevelBasedForaging-v0"))
