@@ -1,0 +1,131 @@
+"""Times an env under each setting, and a host env beside Gymnasium's vector envs."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import gymnasium
+import jax
+import loky
+
+from jaxvec import spaces
+from jaxvec.cli.loading import load
+from jaxvec.cli.progress import waiting
+from jaxvec.core import State, VecEnv
+
+_ROUNDS = 5
+# One call of the compiled loop stores about this many numbers, within these many steps.
+_STORED, _FEWEST_STEPS, _MOST_STEPS = 2**22, 4, 1000
+# A host env's step can be slow, and its call need only be long beside the cost of making it.
+_MOST_HOST_STEPS = 50
+
+Row = dict[str, Any]
+
+
+def measure(
+    name: str,
+    fields: dict[str, Any],
+    gym: bool,
+    sizes: list[int] | None,
+    workers: list[int] | None,
+    seconds: float,
+) -> dict[str, Any]:
+    """Return a row for each setting, and the best of them."""
+    trials: list[Callable[[], Row]] = []
+    for size in sizes or ([16] if gym else [16, 256, 4096]):
+        counts = sorted({min(n, size) for n in workers or _worker_counts()}) if gym else [None]
+        trials += [partial(_time_jaxvec, name, fields, size, n, seconds) for n in counts]
+        if gym:
+            kinds = ("sync", "async")
+            trials += [partial(_time_gymnasium, name, fields, size, k, seconds) for k in kinds]
+    rows = []
+    with waiting(f"Timing {name}", len(trials)) as bar:
+        for trial in trials:
+            rows.append(trial())
+            bar.update()
+    return {
+        "env": name,
+        "device": jax.devices()[0].device_kind,
+        "cores": loky.cpu_count(),
+        "results": rows,
+        "best": max(rows, key=lambda row: row["steps_per_second"]),
+    }
+
+
+def _worker_counts() -> list[int]:
+    cores = loky.cpu_count()
+    return [0, *(2**power for power in range(cores.bit_length())), cores]
+
+
+def _time_jaxvec(
+    name: str, fields: dict[str, Any], size: int, workers: int | None, seconds: float
+) -> Row:
+    with load(name, size, fields, workers is not None, workers or 0) as env:
+        steps = _steps_a_call(env, _MOST_STEPS if workers is None else _MOST_HOST_STEPS)
+        actions = jax.vmap(env.sample_action)(jax.random.split(jax.random.key(0), steps))
+        state, _ = env.reset(0 if env.takes_seeds else None)
+
+        def step(state: State, action: Any) -> Any:
+            state, ts = env.step(state, action)
+            return state, (ts.obs, ts.reward, ts.done)
+
+        # The reset has already traced the step, which a fair compile time includes.
+        jax.clear_caches()
+        started = time.perf_counter()
+        loop = jax.jit(partial(jax.lax.scan, step)).lower(state, actions).compile()
+        compile_seconds = time.perf_counter() - started
+
+        def run() -> None:
+            nonlocal state
+            state, _ = jax.block_until_ready(env.run(loop, state, actions))
+
+        rate = _calls_a_second(run, seconds) * steps * env.num_envs
+    return _row("jaxvec", env.num_envs, workers, rate, compile_seconds)
+
+
+def _steps_a_call(env: VecEnv, most: int) -> int:
+    shapes = spaces.shapes(env.single_observation_space, env.num_envs)
+    numbers = sum(leaf.size for leaf in jax.tree.leaves(shapes))
+    return min(most, max(_FEWEST_STEPS, _STORED // max(1, numbers)))
+
+
+def _time_gymnasium(name: str, fields: dict[str, Any], size: int, kind: str, seconds: float) -> Row:
+    # Forking would copy a process in which JAX has started threads.
+    options = {"context": "spawn"} if kind == "async" else {}
+    # By its spec, since a new process has not run the import that registered the id.
+    with closing(gymnasium.make(name, **fields)) as one:
+        make = partial(gymnasium.make, one.spec or name)
+    vector = gymnasium.vector.AsyncVectorEnv if options else gymnasium.vector.SyncVectorEnv
+    with closing(vector([make] * size, **options)) as env:  # type: ignore[arg-type]
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        actions = [env.action_space.sample() for _ in range(_MOST_HOST_STEPS)]
+        rate = (
+            _calls_a_second(lambda: [env.step(a) for a in actions], seconds) * len(actions) * size
+        )
+    return _row(f"gymnasium-{kind}", size, size if options else 0, rate, None)
+
+
+def _calls_a_second(run: Callable[[], Any], seconds: float) -> float:
+    """Return the best rate of several rounds, after one call to warm up."""
+    run()
+    best, deadline = 0.0, time.perf_counter() + seconds
+    while not best or time.perf_counter() < deadline:
+        calls, taken, started = 0, 0.0, time.perf_counter()
+        while taken < seconds / _ROUNDS:
+            run()
+            calls, taken = calls + 1, time.perf_counter() - started
+        best = max(best, calls / taken)
+    return best
+
+
+def _row(engine: str, size: int, workers: int | None, rate: float, compiling: float | None) -> Row:
+    return {
+        "engine": engine,
+        "num_envs": size,
+        "workers": workers,
+        "steps_per_second": rate,
+        "compile_seconds": compiling,
+    }
