@@ -78,7 +78,9 @@ class Taxi(TabularEnv):
         allowed = lax.select_n(action, *possible)
         # A taxi that is steered into a wall does not skid.
         drives = allowed & (action < PICK_UP)
-        way = jnp.where(veer == 0, action, jnp.where(action < EAST, EAST, SOUTH) + jnp.maximum(veer, 0))
+        way = jnp.where(
+            veer == 0, action, jnp.where(action < EAST, EAST, SOUTH) + jnp.maximum(veer, 0)
+        )
         down, up, right, left = (drives & (way == n) & possible[n] for n in range(PICK_UP))
         cell = walk(state.cell, SHAPE, up=up, down=down, left=left, right=right)
 
