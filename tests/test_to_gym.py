@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache, partial
 
+import chex
 import gymnasium
 import host_envs
 import jax
@@ -15,7 +16,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as vector_wrappers
-from kit import Counter, build
+from kit import Counter, build, scan
 
 import jaxvec as jv
 from jaxvec.catalog import BUILT_IN
@@ -128,18 +129,22 @@ def test_a_pure_envs_infos_are_laid_out_as_a_host_envs_are(mode):
 
 def test_gymnasiums_wrappers_work_as_on_its_own_env(mode):
     def run(env):
+        listed = vector_wrappers.DictInfoToList(env)
         env = vector_wrappers.NormalizeReward(vector_wrappers.RecordEpisodeStatistics(env))
         if mode == "next_step":
             env = vector_wrappers.NormalizeObservation(env)
-        env = vector_wrappers.DictInfoToList(env)
-        assert env.reset(seed=0)[1] == [{"t": 0}] * 2
-        seen, episodes = [], []
+        env.reset(seed=0)
+        seen, episodes, action = [], [], np.zeros((2, 1), np.float32)
         for _ in range(7):
-            obs, reward, done, _, infos = env.step(np.zeros((2, 1), np.float32))
-            seen.append([*obs.ravel(), *reward, *(info["t"] for info in infos)])
-            episodes += [(x["episode"]["r"], x["episode"]["l"]) for x in infos if "episode" in x]
-            if mode == "disabled" and done.any():
-                env.reset(options={"reset_mask": done})
+            obs, reward, done, _, info = env.step(action)
+            seen.append([*obs.ravel(), *reward])
+            if done.any():
+                episodes += zip(info["episode"]["r"], info["episode"]["l"], strict=True)
+                if mode == "disabled":
+                    env.reset(options={"reset_mask": done})
+        assert listed.reset()[1] == [{"t": 0}] * 2
+        last = [listed.step(action) for _ in range(3)][-1][-1][1]
+        assert last.get("final_info", last) == {"t": 3}
         return seen, episodes
 
     ours = jv.to_gym(build("pure", "Echo", 2, mode))
@@ -149,6 +154,19 @@ def test_gymnasiums_wrappers_work_as_on_its_own_env(mode):
     (seen, episodes), (expected, their_episodes) = run(ours), run(theirs)
     np.testing.assert_allclose(seen, expected, 1e-5)
     assert episodes == their_episodes and episodes[:2] == [(6, 3)] * 2 and len(episodes) == 4
+
+
+def test_a_stack_gives_what_it_gives_under_scan():
+    env = jv.DiscretizeAction(jv.make("Pendulum-v1", 5, max_episode_steps=7), 3)
+    env = jv.NormalizeObservation(jv.FrameStack(jv.Monitor(env, history=4), 2))
+    actions = np.random.default_rng(0).integers(3, size=(20, 5), dtype=np.int32)
+    state, ts = scan(env, env.reset(list(range(5)))[0], actions)
+    export = started(env)
+    seen = zip(*(export.step(action)[:4] for action in actions), strict=True)
+    for ours, theirs in zip(seen, (ts.obs, ts.reward, ts.terminated, ts.truncated), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-3, 1e-3)
+    for wrapper in (jv.Monitor, jv.NormalizeObservation):
+        chex.assert_trees_all_close(wrapper.stats(export.state), wrapper.stats(state), atol=1e-3)
 
 
 def test_seeds_and_partial_resets():
@@ -233,6 +251,21 @@ def test_jax_arrays_on_a_device():
     assert info["final_obs"].tolist() == [3, 3]
 
 
+def test_an_env_on_two_devices():
+    lanes = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "lanes"), jax.P("lanes"))
+
+    class Spread(jv.Wrapper):
+        def start(self, request):
+            state, obs, info = self.env.start(request)
+            return jax.lax.with_sharding_constraint(state, lanes), obs, info
+
+    env = started(Spread(build("pure", num_envs=2, length=2)))
+    env.step(GO)[0][:] = 5
+    obs, _, done, _, info = env.step(GO)
+    assert (obs.tolist(), done.tolist(), info["final_obs"][1]) == ([0, 0], [True, True], 2)
+    assert len(jax.tree.leaves(env.state)[0].devices()) == 2
+
+
 def test_arrays_too_large_to_pack():
     lanes = 2**15 + 1
     env = started(build("pure", num_envs=lanes, length=2))
@@ -260,6 +293,15 @@ def test_64_bit_mode(x64, lenient):
     assert (reward.tolist(), reward.dtype) == ([1.5] * 2, np.float64)
 
 
+def test_the_monitors_log_is_written(tmp_path):
+    env = started(jv.Monitor(build("pure", num_envs=2, length=1), log_dir=tmp_path))
+    for _ in range(3):
+        env.step(GO)
+    env.close()
+    (log,) = tmp_path.iterdir()
+    assert len(log.read_text().splitlines()) == 2 + 6
+
+
 def test_a_host_env_can_be_reached_and_recovers_from_a_failure():
     class Doubles(jv.Wrapper):
         def advance(self, state, action, active):
@@ -276,6 +318,15 @@ def test_a_host_env_can_be_reached_and_recovers_from_a_failure():
     assert env.reset()[0].tolist() == [0, 0]
     assert jv.Monitor.stats(env.state)["count"] == 1
     assert env.step(GO)[0].tolist() == [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_envpool_can_be_exported():
+    import envpool
+
+    with jv.to_gym(jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2))) as env:
+        env.reset()
+        assert env.step(GO)[-1]["elapsed_step"].tolist() == [1, 1]
 
 
 def test_misuse():

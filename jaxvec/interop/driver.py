@@ -82,9 +82,9 @@ class Driver:
         self._program: Any = None
         # The packed arrays that the last compiled call returned, what it handed over, and views.
         self._last: Any = None
-        # Whether results need nothing done to them once they are read, and whether they are also
-        # just four arrays: obs, reward and the two flags.
-        self._is_plain = self.is_bare = False
+        # Whether results are read as the caller wants them, and whether they are also just four
+        # arrays: obs, reward and the two flags.
+        self._is_numpy = self.is_bare = False
         # The turn at which a host env was left.
         self._turn: Any = None
         self._began = np.full(self.num_envs, time.perf_counter())
@@ -109,9 +109,6 @@ class Driver:
         """Step with what `read_action` returned."""
         if self.closed or self._last is None:
             self.check_started("step")
-        if self._is_plain:
-            results = self._step(action)
-            return _new(Outcome, (*results[:4], results, NOTHING, NOTHING))
         return self._outcome(*self._run(self._step, action))
 
     def step_bare(self, action: PyTree) -> Iterable[Any]:
@@ -249,9 +246,9 @@ class Driver:
         layout = Layout(structure, shapes, platform, self.same_step, hands_over, keeps_obs)
         if self._program is None or self._program.layout != layout:
             self._program = (Program if self.host else _shared_program)(self.env, layout)
-        is_numpy = type(self.arrays) is NumpyArrays and self._program.is_all_packed
-        self._is_plain = is_numpy and not (self.host or ts.info or ts.reset_info)
-        self.is_bare = self._is_plain and not self.same_step and isinstance(ts.obs, jax.Array)
+        self._is_numpy = type(self.arrays) is NumpyArrays and self._program.is_all_packed
+        has_more = self.host or self.same_step or ts.info or ts.reset_info
+        self.is_bare = self._is_numpy and isinstance(ts.obs, jax.Array) and not has_more
         return self._hold(*self._program.pack(state, ts))
 
     def _run(self, change: Callable[..., Results], *args: Any) -> tuple[Results, Infos | None]:
@@ -260,30 +257,31 @@ class Driver:
             return change(*args), None
         link = self.host.link
         whole = link.infos = ({}, {})
+        found: list[Results] = []
         try:
-            results = self.env.run(change, *args)
+            # `run` would look through what is returned for arrays to wait for, and there are none.
+            self.env.run(lambda: found.append(change(*args)))
         finally:
             link.infos = None
         self._turn = link.turn.copy()
-        return results, whole
+        return found[0], whole
 
     def _outcome(self, results: Results, whole: Infos | None) -> Outcome:
-        obs, reward, terminated, truncated = self._last[1] or results[:4]
-        arrays, convert = self.arrays, self.arrays.convert
-        return Outcome(
-            arrays.batch(self.observation_space, obs),
-            convert(reward),
-            convert(terminated),
-            convert(truncated),
-            results,
-            *(self._reports(results, whole) if results.infos or whole else (NOTHING, NOTHING)),
-        )
+        obs, *scalars = self._last[1] or results[:4]
+        if not self._is_numpy:
+            obs = self.arrays.batch(self.observation_space, obs)
+            scalars = [self.arrays.convert(array) for array in scalars]
+        reports = self._reports(results, whole) if results.infos or whole else (NOTHING, NOTHING)
+        return _new(Outcome, (obs, *scalars, results, *reports))
 
     def _reports(self, results: Results, whole: Any) -> tuple[Report, Report]:
         if not results.infos:
             return Report({}, None, whole[0]), Report({}, None, whole[1])
-        info, valid, reset_info, first = jax.tree.map(np.asarray, results.infos)
-        if self.is_monitored and "episode" in info:
+        infos = results.infos
+        if not self._program.is_all_packed:
+            infos = jax.tree.map(np.asarray, infos)
+        info, valid, reset_info, first = infos
+        if self.is_monitored and "episode" in info and 1 in info["_episode"].tobytes():
             now = time.perf_counter()
             info["episode"]["t"] = now - self._began
             if not self._classic:

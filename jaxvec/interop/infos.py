@@ -1,6 +1,7 @@
 """Lays infos out as Gymnasium's vector envs do, or as one dict a lane."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -29,13 +30,15 @@ NOTHING = Report({}, None, {})
 def add_columns(into: Info, info: Info, lanes: np.ndarray) -> None:
     """Add an array for each name, and a `_name` that says which lanes reported it."""
     for name, value, reported in _entries(info, lanes):
-        if isinstance(value, Mapping):
-            add_columns(into.setdefault(name, {}), dict(value), reported)
-        elif name in into:
-            into[name] = jax.tree.map(lambda a, b, m=reported: _where(m, a, b), value, into[name])
+        if isinstance(value, dict):
+            add_columns(into.setdefault(name, {}), value, reported)
+        elif type(value) is np.ndarray:
+            into[name] = _where(reported, value, into.get(name))
         else:
-            into[name] = jax.tree.map(lambda a, m=reported: _where(m, a, a.dtype.type(0)), value)
-        into[f"_{name}"] = reported | into.get(f"_{name}", False)
+            old = [into[name]] if name in into else []
+            into[name] = jax.tree.map(partial(_where, reported), value, *old)
+        mask = f"_{name}"
+        into[mask] = reported | into[mask] if mask in into else reported.copy()
 
 
 def add_rows(into: list[Info], report: Report) -> None:
@@ -48,8 +51,8 @@ def add_rows(into: list[Info], report: Report) -> None:
 def _add_rows(into: Any, info: Info, lanes: np.ndarray) -> None:
     for name, value, reported in _entries(info, lanes):
         indices = reported.nonzero()[0].tolist()
-        if isinstance(value, Mapping):
-            _add_rows({i: into[i].setdefault(name, {}) for i in indices}, dict(value), reported)
+        if isinstance(value, dict):
+            _add_rows({i: into[i].setdefault(name, {}) for i in indices}, value, reported)
             continue
         if isinstance(value, np.ndarray):
             rows = value[reported].tolist() if value.ndim == 1 else value[reported]
@@ -70,5 +73,6 @@ def _entries(info: Info, lanes: np.ndarray) -> Iterator[tuple[str, Any, np.ndarr
             yield name, value, reported
 
 
-def _where(lanes: np.ndarray, chosen: np.ndarray, other: Any) -> np.ndarray:
+def _where(lanes: np.ndarray, chosen: np.ndarray, other: Any = None) -> np.ndarray:
+    other = np.zeros((), chosen.dtype) if other is None else other
     return np.where(lanes.reshape(-1, *(1,) * (chosen.ndim - 1)), chosen, other)

@@ -1,6 +1,5 @@
 """The single envs of a batch as objects with attributes, which is how other libraries see them."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -85,7 +84,7 @@ class HostLanes:
         for name in self.facts:
             # What a worker cannot pickle is no reason to refuse the env.
             with suppress(HostEnvError):
-                self.facts[name] = copy.copy(host.describe(name)) or self.facts[name]
+                self.facts[name] = host.describe(name) or self.facts[name]
 
     def has(self, name: str) -> bool:
         return self._host.has_lane_objects and all(

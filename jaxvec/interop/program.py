@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
 from jaxvec import spaces
-from jaxvec.compiler.primitive import bind, trace
 from jaxvec.core import State, TimeStep, VecEnv
 from jaxvec.host.layout import map_space
+from jaxvec.interop.dispatch import at_once
 from jaxvec.interop.packing import Packer, can_pack
 from jaxvec.interop.views import Viewer
 from jaxvec.pytrees import PyTree, zeros_like
@@ -76,7 +74,7 @@ class Program:
         self.pack = jax.jit(self._pack)
         self.state = jax.jit(lambda packed: self._packer.unpack(packed)[0])
         self.step, self.restart = (
-            jax.jit(_as_kernel(fn) if on_cpu else fn) for fn in (self._step, self._restart)
+            jax.jit(at_once(fn) if on_cpu else fn) for fn in (self._step, self._restart)
         )
 
     def showing(self, obs: PyTree) -> TimeStep:
@@ -129,25 +127,3 @@ class Program:
             space = self.env.single_observation_space
             dtypes = dtypes._replace(obs=map_space(lambda leaf, _: leaf.dtype, space))
         return jax.tree.leaves(dtypes)
-
-
-def _as_kernel(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `tuned`, but run at once, and not in place, which pays only inside a loop."""
-
-    def call(packed: Packed, *rest: Any) -> Any:
-        args = ([_run_here(packed[0]), *packed[1:]], *rest)
-        jaxpr, captured, structure = trace(fn, *args)
-        operands = [*captured, *jax.tree.leaves(args)]
-        return structure.unflatten(bind(jaxpr, operands, on_cpu=core.jaxpr_as_fun(jaxpr)))
-
-    return call
-
-
-def _run_here(value: jax.Array) -> jax.Array:
-    """Return `value`, and make the compiled function run on the thread that calls it.
-
-    JAX hands CPU work to another thread, and waking it takes longer than a small step. It does not
-    when the function has a callback, even one like this, which XLA drops as dead code.
-    """
-    never = jnp.asarray(False)
-    return jax.lax.cond(never, lambda x: jax.pure_callback(np.asarray, x, x), lambda x: x, value)

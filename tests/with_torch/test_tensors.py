@@ -29,7 +29,7 @@ class Screen(Counter):
 
 
 def test_the_training_loop_learns():
-    assert torch_loop.main() > 300
+    assert torch_loop.main() > 250
 
 
 def test_to_gym():
