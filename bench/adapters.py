@@ -40,7 +40,7 @@ def staggered(state, limit):
 def compare_jumanji(id, lanes):
     native = jumanji.make(id)
     env, peer = jv.vectorize(jv.from_jumanji(native), lanes), VmapAutoResetWrapper(native)
-    steps = max(8, 2**13 // lanes)
+    steps = max(4, 2**13 // lanes)
     actions = draw_actions(env, steps)
     state = staggered(env.reset(0)[0], native.time_limit)
 

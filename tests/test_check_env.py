@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import kit
 import numpy as np
 import pytest
+from compiling import quick_compiles  # noqa: F401
 from gymnasium.spaces import Box, Discrete
 
 import jaxvec as jv

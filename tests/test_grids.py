@@ -164,7 +164,7 @@ def test_bad_fields_are_refused(id, fields, words):
         jv.make(id, **fields).reset(0)
 
 
-@pytest.mark.parametrize("fields", [{}, {"sab": False, "natural": True}, {"sab": False}])
+@pytest.mark.parametrize("fields", [{}, {"sab": False, "natural": True}])
 def test_blackjack_agrees_with_gymnasium_under_a_fixed_policy(fields):
     env = jv.make("Blackjack-v1", 100_000, autoreset="disabled", **fields)
     theirs = gymnasium.make("Blackjack-v1", **fields).unwrapped

@@ -3,6 +3,7 @@
 import curriculum
 import pytest
 import tree_search
+from compiling import quick_compiles  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("lenient")
 
