@@ -26,13 +26,22 @@ SETTINGS = ppo.Settings(
 )
 
 
+def patches(images, stride):
+    """Cut out squares two strides wide. On a CPU, XLA's own convolution is slow inside a loop."""
+    batch, side = len(images), images.shape[1] // stride
+    cells = images.reshape(batch, side, stride, side, -1).swapaxes(2, 3)
+    cells = cells.reshape(batch, side, side, -1)
+    halves = slice(-1), slice(1, None)
+    return jnp.concatenate([cells[:, rows, columns] for rows in halves for columns in halves], -1)
+
+
 class PixelAgent(ppo.Agent):
     """The actor and the critic share two convolutions (Mnih et al., 2013)."""
 
     def init(self, key):
         heads_key, first_key, second_key = jax.random.split(key, 3)
         draw = jax.nn.initializers.orthogonal(2**0.5)
-        filters = [draw(first_key, (8, 8, 4, 16)), draw(second_key, (4, 4, 16, 32))]
+        filters = [draw(first_key, (8 * 8 * 4, 16)), draw(second_key, (4 * 4 * 16, 32))]
         return super().init(heads_key) | {"filters": filters}
 
     def count_features(self, space):
@@ -41,10 +50,7 @@ class PixelAgent(ppo.Agent):
     def features(self, params, obs):
         x = jnp.moveaxis(obs, 1, -1).astype(jnp.float32) / 255
         for filters, stride in zip(params["filters"], (4, 2), strict=True):
-            x = jax.lax.conv_general_dilated(
-                x, filters, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-            )
-            x = jax.nn.relu(x)
+            x = jax.nn.relu(patches(x, stride) @ filters)
         return x.reshape(len(x), -1)
 
 

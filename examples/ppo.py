@@ -129,23 +129,23 @@ def train(env, agent, settings, seed):
         def values_of(obs):
             return jax.vmap(agent.value, (None, 0))(params, obs)
 
-        def flat(x):
-            return x.reshape(batch_size, *x.shape[2:])
-
         state, ts, seen = jv.rollout(env, policy, state, ts, rollout_key, settings.rollout_steps)
         values = values_of(seen.obs)
         advantages = estimate_advantages(seen, values, values_of(seen.final_obs), settings)
-        obs, action = flat(seen.obs), flat(seen.action)
-        log_prob, _ = agent.log_prob_and_entropy(params, obs, action)
-        batch = (obs, action, log_prob, flat(advantages), flat(advantages + values))
+        log_prob, _ = jax.vmap(agent.log_prob_and_entropy, (None, 0, 0))(
+            params, seen.obs, seen.action
+        )
+        batch = (seen.obs, seen.action, log_prob, advantages, advantages + values)
 
-        def learn(learner, rows):
+        def learn(learner, times):
+            # A minibatch is some steps of every lane, so sharded lanes stay on their devices.
             params, opt_state = learner
-            grads = jax.grad(loss)(params, *(x[rows] for x in batch))
+            rows = (x[times].swapaxes(0, 1).reshape(-1, *x.shape[2:]) for x in batch)
+            grads = jax.grad(loss)(params, *rows)
             changes, opt_state = optimizer.update(grads, opt_state)
             return (optax.apply_updates(params, changes), opt_state), None
 
-        shuffle = jax.vmap(lambda key: jax.random.permutation(key, batch_size))
+        shuffle = jax.vmap(lambda key: jax.random.permutation(key, settings.rollout_steps))
         orders = shuffle(jax.random.split(shuffle_key, settings.epochs))
         minibatches = orders.reshape(settings.epochs * settings.minibatches, -1)
         (params, opt_state), _ = jax.lax.scan(learn, (params, opt_state), minibatches)
@@ -165,10 +165,12 @@ def train(env, agent, settings, seed):
     return batch_size * np.arange(1, updates + 1), returns
 
 
+class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    pass
+
+
 def make_parser(description, settings, **defaults):
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=description, formatter_class=HelpFormatter)
     parser.add_argument("--env", help="the env's id")
     parser.add_argument("--seed", type=int, default=0, help="seeds the env and the agent")
     parser.add_argument("--steps", type=int, default=settings.total_steps, help="env steps in all")
@@ -184,6 +186,8 @@ def train_and_report(env, agent, settings, arguments):
             env, agent, replace(settings, total_steps=arguments.steps), arguments.seed
         )
     seconds = time.perf_counter() - started
+    if jax.process_index() > 0:
+        return returns[-1]
 
     figure = Figure(layout="tight")
     axes = figure.add_subplot(title=arguments.env, xlabel="steps", ylabel="mean recent return")

@@ -7,7 +7,7 @@ import jaxvec as jv
 
 
 def controller(key, obs):
-    return obs[:, 2] + 0.1 * obs[:, 3] > 0
+    return obs[:, 2] + 0.01 * obs[:, 3] > 0
 
 
 def mean_return(length, seed):

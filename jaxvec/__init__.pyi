@@ -21,6 +21,7 @@ from .registry import make as make
 from .registry import register as register
 from .rollouts import Trajectory as Trajectory
 from .rollouts import rollout as rollout
+from .sharding import shard as shard
 from .vector import vectorize as vectorize
 from .wrappers.discretize import DiscretizeAction as DiscretizeAction
 from .wrappers.discretize import DiscretizeObservation as DiscretizeObservation

@@ -2,8 +2,9 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +15,17 @@ from gymnasium.vector import SyncVectorEnv
 
 from jaxvec import spaces
 from jaxvec.arguments import as_names, check_lanes
-from jaxvec.callback import host_call
 from jaxvec.core import Autoreset, Opened, Request, State, TimeStep, VecEnv
 from jaxvec.errors import ClosedError
 from jaxvec.host import adapters
 from jaxvec.host.buffers import Plan
 from jaxvec.host.group import Group
-from jaxvec.host.layout import leaves, map_space
+from jaxvec.host.layout import check_supported, leaves, map_space
 from jaxvec.host.link import Link
 from jaxvec.host.ready import ReadyVector
 from jaxvec.host.runner import Runner
+from jaxvec.host.shares import Shares
+from jaxvec.placement import Placement
 from jaxvec.pytrees import is_traced
 from jaxvec.seeds import Seeds, Streams
 
@@ -36,30 +38,47 @@ _NO_VMAP = (
 
 
 class HostEnv(VecEnv):
-    """Its state is the number of the call that it expects next."""
+    """Its state is the number of the call that it expects next, once for each lane."""
 
     # False where `visit` cannot get at the single envs.
     has_lane_objects = True
 
     def __init__(
-        self, name: str, runner: Runner, info_keys: InfoKeys, autoreset: Autoreset
+        self,
+        name: str,
+        open_lanes: Callable[[range], Runner],
+        num_envs: int,
+        info_keys: InfoKeys,
+        autoreset: Autoreset,
     ) -> None:
-        lanes = runner.spaces()
-        super().__init__(len(lanes), autoreset, *lanes[0])
-        for lane, own in enumerate(lanes):
-            if own != lanes[0]:
-                raise ValueError(
-                    f"Every lane needs the same spaces, but lane 0 has {lanes[0]} and "
-                    f"lane {lane} has {own}."
-                )
-        x64 = jnp.result_type(float) == np.float64
-        plan = Plan(len(lanes), *lanes[0], _info_spaces(info_keys), x64, autoreset == "same_step")
+        x64, info_spaces = jnp.result_type(float) == np.float64, _info_spaces(info_keys)
+
+        def open_link(lanes: range) -> Link:
+            runner = open_lanes(lanes)
+            try:
+                shared = _shared_spaces(runner)
+                return Link(runner, Plan(len(lanes), *shared, info_spaces, x64, same_step))
+            except BaseException:
+                runner.close()
+                raise
+
+        same_step = autoreset == "same_step"
+        self._shares = Shares(open_link, self._likely_lanes(num_envs))
+        link = self._shares.peek()
+        super().__init__(num_envs, autoreset, link.plan.observation_space, link.plan.action_space)
         self._name = name
-        self.controls_lanes = runner.controls_lanes
-        self.max_episode_steps = runner.time_limit()
-        self.link = link = Link(runner, plan)
-        # JAX's caches must not keep workers alive. But an env made inside `jit` has no other owner.
-        self._find_link = (lambda: link) if _is_tracing() else weakref.ref(link)
+        self.controls_lanes = link.runner.controls_lanes
+        self.max_episode_steps = link.runner.time_limit()
+        self._made_in_jit = _is_tracing()
+
+    @cached_property
+    def link(self) -> Link:
+        return self._shares.take(self.placement.own_lanes(self.num_envs))
+
+    def placed(self, placement: Placement) -> Self:
+        twin = super().placed(placement)
+        twin.link = self._shares.take(placement.own_lanes(self.num_envs))
+        return twin
 
     def start(self, request: Request) -> Opened:
         return self.restart(None, self._flags(True), request)
@@ -73,13 +92,13 @@ class HostEnv(VecEnv):
         return turn, TimeStep(obs, reward, terminated, truncated, info)
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
-        like = self.link.reset_results
         if request.auto:
+            like = self.link.reset_results
             turn, *arrays = self._cross(Link.autoreset, like, state, mask, gated=True)
         else:
             if not request.every_lane:
                 self.require_lane_control("reset_where")
-            turn, *arrays = self._cross_with(Link.reset, like, state, mask, *self._asked(request))
+            turn, *arrays = self._cross_reset(state, mask, request)
         return turn, *self._outcome(arrays)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
@@ -93,7 +112,7 @@ class HostEnv(VecEnv):
 
     def call_lanes(self, name: Any, args: Any, kwargs: Any, lanes: Any) -> list[Any]:
         check_callable_name(name)
-        lanes = check_lanes(lanes, self.num_envs)
+        lanes = check_lanes(lanes, self._own_count)
         distinct = sorted(set(lanes))
         found = dict(zip(distinct, self._reach("call", name, args, kwargs, distinct), strict=True))
         return [found[lane] for lane in lanes]
@@ -118,7 +137,7 @@ class HostEnv(VecEnv):
             return state
         now = jnp.array(self.link.turn)
         return jax.tree.map(
-            lambda x: now if x.shape == (2,) and np.array_equal(x, turn) else x, state
+            lambda x: now if np.array_equal(x, turn) else x, state
         )
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
@@ -126,19 +145,23 @@ class HostEnv(VecEnv):
 
     def set_attr(self, name: str, values: Any) -> None:
         if not isinstance(values, list | tuple):
-            values = [values] * self.num_envs
-        if len(values) != self.num_envs:
+            values = [values] * self._own_count
+        if len(values) != self._own_count:
             raise ValueError(
-                f"set_attr takes one value, or a list with one a lane: {self.num_envs}, "
+                f"set_attr takes one value, or a list with one a lane: {self._own_count}, "
                 f"not {len(values)}."
             )
         self._reach("set_attr", name, values)
 
     def close(self) -> None:
-        self.link.shut()
+        self._shares.shut()
 
     def __repr__(self) -> str:
-        return f"HostEnv({self._name}, num_envs={self.num_envs}, autoreset={self.autoreset!r})"
+        return f"HostEnv({self._name}, {self._settings()})"
+
+    @property
+    def _own_count(self) -> int:
+        return self.link.plan.num_envs
 
     def _group(self) -> Group:
         if not isinstance(self.link.runner, Group):
@@ -147,13 +170,6 @@ class HostEnv(VecEnv):
                 "them here, pass from_gym an id or a factory, and workers=0."
             )
         return self.link.runner
-
-    def _asked(self, request: Request) -> tuple[Any, Any]:
-        """Return each lane's int seed, if the call had a seed, and the call's options."""
-        if request.seed is None:
-            return None, request.options
-        ints = request.seed.ints
-        return request.streams.low if ints is None else jnp.asarray(ints), request.options
 
     def _outcome(self, arrays: Sequence[jax.Array]) -> tuple[Any, dict[str, Any]]:
         rest = iter(arrays)
@@ -164,37 +180,55 @@ class HostEnv(VecEnv):
         return obs, info
 
     def _cross(
-        self, method: Callable[..., Any], like: Any, *arrays: Any, gated: bool = False
+        self,
+        method: Callable[..., Any],
+        like: Any,
+        *rows: Any,
+        shared: Any = (),
+        gated: bool = False,
     ) -> list[Any]:
-        """Run `method(link, *arrays)` on the host."""
-        if self.link.plan.x64 != (jnp.result_type(float) == np.float64):
+        """Run `method(link, *rows, *shared)` on the host. Only `rows` have a lane axis."""
+        link = self.link
+        if link.plan.x64 != (jnp.result_type(float) == np.float64):
             raise ValueError("jax_enable_x64 has changed since this env was made. Set it first.")
-        find_link = self._find_link
+        # JAX's caches must not keep workers alive. But an env made inside `jit` has no other owner.
+        find_link = partial(lambda x: x, link) if self._made_in_jit else weakref.ref(link)
 
         def serve(*args: np.ndarray) -> Any:
             if (link := find_link()) is None:
                 raise ClosedError("This env has been garbage-collected. Keep a reference to it.")
             return link.serve(method, *args)
 
-        return host_call(serve, like, *arrays, why_not_vmap=_NO_VMAP, gated=gated)
+        return self.placement.host_call(
+            serve, like, rows, shared, why_not_vmap=_NO_VMAP, gated=gated
+        )
 
-    def _cross_with(self, method: Callable[..., Any], like: Sequence[Any], *args: Any) -> list[Any]:
-        """Like `_cross`, for arguments that are any Python objects, with JAX arrays in them."""
+    def _cross_reset(self, state: Any, mask: jax.Array, request: Request) -> list[Any]:
+        """Reset with the call's options, which are any Python objects, with JAX arrays in them."""
 
         def is_plain(node: Any) -> bool:
             return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(node))
 
-        parts, structure = jax.tree.flatten(args, is_leaf=is_plain)
-        count = len(parts)
-        arrays = [part for part in parts if isinstance(part, jax.Array)]
+        rows, row_tree = jax.tree.flatten((state, mask, _int_seeds(request)))
+        parts, option_tree = jax.tree.flatten(request.options, is_leaf=is_plain)
+        shared = [part for part in parts if isinstance(part, jax.Array)]
         plain = {i: part for i, part in enumerate(parts) if not isinstance(part, jax.Array)}
+        # The callback outlives the trace, so it must not hold the traced arrays.
+        row_count, part_count = len(rows), len(parts)
 
-        def rebuilt(link: Link, *arrays: np.ndarray) -> Any:
+        def reset(link: Link, *arrays: np.ndarray) -> Any:
             rest = map(np.array, arrays)
-            whole = [plain[i] if i in plain else next(rest) for i in range(count)]
-            return method(link, *jax.tree.unflatten(structure, whole))
+            turn, mask, seeds = jax.tree.unflatten(row_tree, islice(rest, row_count))
+            parts = (plain[i] if i in plain else next(rest) for i in range(part_count))
+            return link.reset(turn, mask, seeds, jax.tree.unflatten(option_tree, parts))
 
-        return self._cross(rebuilt, like, *arrays)
+        return self._cross(reset, self.link.reset_results, *rows, shared=shared)
+
+    def _likely_lanes(self, num_envs: int) -> range:
+        """Return the lanes that `jv.shard` would give this process by default."""
+        size, spare = divmod(num_envs, jax.process_count())
+        first = jax.process_index() * size
+        return range(num_envs) if spare else range(first, first + size)
 
     def _reach(self, method: str, *args: Any) -> Any:
         if _is_tracing():
@@ -221,22 +255,33 @@ class HostEnv(VecEnv):
             raise TypeError("fields= is for pure envs. Give a host env its task with options=.")
 
     def _unseeded_streams(self) -> Streams:
-        (words,) = self._cross(Link.draw_key, [np.zeros(2, np.uint32)])
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        return Seeds(key=key).streams(self.num_envs)
+        (words,) = self._cross(Link.draw_keys, [np.zeros((self._own_count, 2), np.uint32)])
+        return Streams(words[:, 0], words[:, 1])
 
 
 class ReadyEnv(HostEnv):
     """A vector env that was made elsewhere."""
 
     def __init__(self, runner: ReadyVector, info_keys: InfoKeys) -> None:
-        super().__init__(type(runner.env).__name__, runner, info_keys, runner.mode)
+        def open_lanes(lanes: range) -> Runner:
+            if len(lanes) != runner.env.num_envs:
+                raise TypeError(
+                    "A ready vector env cannot be split among processes. "
+                    "Pass from_gym an id or a factory instead."
+                )
+            return runner
+
+        name, num_envs = type(runner.env).__name__, runner.env.num_envs
+        super().__init__(name, open_lanes, num_envs, info_keys, runner.mode)
         self._runner = runner
         self.takes_seeds = not runner.is_envpool
         self.has_lane_objects = isinstance(runner.env.unwrapped, SyncVectorEnv)
 
     def describe(self, name: str) -> Any:
         return getattr(self._runner.env, name, None)
+
+    def _likely_lanes(self, num_envs: int) -> range:
+        return range(num_envs)
 
     def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> None:
         super()._accept(seed, options, fields)
@@ -254,6 +299,25 @@ class ReadyEnv(HostEnv):
 def check_callable_name(name: Any) -> None:
     if name in ("step", "reset", "close"):
         raise ValueError(f"call({name!r}) would bypass the wrappers. Use env.{name} instead.")
+
+
+def _shared_spaces(runner: Runner) -> tuple[Space, Space]:
+    lanes = runner.spaces()
+    for lane, own in enumerate(lanes):
+        if own != lanes[0]:
+            raise ValueError(
+                f"Every lane needs the same spaces, but lane 0 has {lanes[0]} and "
+                f"lane {lane} has {own}."
+            )
+    check_supported(lanes[0][0], "observation_space")
+    check_supported(lanes[0][1], "action_space")
+    return lanes[0]
+
+
+def _int_seeds(request: Request) -> jax.Array | None:
+    if request.seed is None:
+        return None
+    return request.streams.low if request.seed.ints is None else jnp.asarray(request.seed.ints)
 
 
 def _is_tracing() -> bool:

@@ -12,6 +12,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from jaxvec import varying
+
 # Takes NumPy arrays and returns NumPy arrays. Both may be views that last only for the call.
 HostFunction = Callable[..., Sequence[np.ndarray]]
 
@@ -30,7 +32,18 @@ def host_call(
     a mask. If the mask is all false it is skipped, and gives the token and zeros.
     """
     results = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in like)
-    return host_call_p.bind(*args, fn=fn, results=results, why_not_vmap=why_not_vmap, gated=gated)
+    arrays = host_call_p.bind(*args, fn=fn, results=results, why_not_vmap=why_not_vmap, gated=gated)
+    return varying.alike(arrays, varying.axes_of(args))
+
+
+def is_partitioned(ctx: Any) -> bool:
+    """Say whether XLA will itself split the code that is being lowered among devices."""
+    context = ctx.module_context.axis_context
+    if hasattr(context, "manual_axes"):
+        return any(
+            n > 1 for axis, n in context.mesh.shape.items() if axis not in context.manual_axes
+        )
+    return getattr(context, "num_devices", 1) > 1
 
 
 def _copied(fn: HostFunction, *args: Any) -> list[np.ndarray]:
@@ -67,18 +80,17 @@ def _lower(ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, **
         for output, result in zip(outputs, fn(*map(np.asarray, inputs)), strict=True):
             np.asarray(output)[...] = result
 
-    module = ctx.module_context
-    # XLA aborts when it has to split a buffer callback among devices.
-    one_device = getattr(module.axis_context, "num_devices", 1) == 1
     call: Callable[..., Any]
-    if one_device and BUFFER_PLATFORMS.issuperset(module.platforms):
+    # XLA aborts when it has to split a buffer callback among devices.
+    if not is_partitioned(ctx) and BUFFER_PLATFORMS.issuperset(ctx.module_context.platforms):
         call = buffer_callback(fill, results, has_side_effect=True)
     else:
         call = partial(io_callback, partial(_copied, fn), list(results))
 
     def call_if_needed(*args: Any) -> Any:
+        mark = partial(varying.alike, axes=varying.axes_of(args))
         return jax.lax.cond(
-            args[1].any(), lambda: list(call(*args)), lambda: _skipped(args, results)
+            args[1].any(), lambda: mark(list(call(*args))), lambda: mark(_skipped(args, results))
         )
 
     return mlir.lower_fun(call_if_needed if gated else call, multiple_results=True)(ctx, *args)

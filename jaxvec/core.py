@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector.utils import batch_space
 
-from jaxvec import hooks, seeds, spaces
+from jaxvec import hooks, seeds, spaces, varying
 from jaxvec.arguments import check_choice, check_count
-from jaxvec.compiler import tuned
+from jaxvec.placement import Placement
 from jaxvec.pytrees import (
     PyTree,
     Struct,
@@ -134,6 +134,7 @@ class VecEnv:
     controls_lanes = True
     # False where seeding was done for good when the env was made.
     takes_seeds = True
+    placement = Placement()
 
     def __init__(
         self, num_envs: int, autoreset: Autoreset, observation_space: Space, action_space: Space
@@ -252,6 +253,12 @@ class VecEnv:
         """Return this stack, over the same states, updating no normalizer and writing no log."""
         return self
 
+    def placed(self, placement: Placement) -> Self:
+        """Return this stack with its lanes somewhere else. `jv.shard` is the way to call this."""
+        twin = copy.copy(self)
+        twin.placement = placement
+        return twin
+
     def require_lane_control(self, user: str) -> None:
         """Refuse `user`, which ends, repeats or restarts single lanes, if the backend cannot."""
         if not self.unwrapped.controls_lanes:
@@ -336,7 +343,9 @@ class VecEnv:
             )
         action = spaces.shapes(self.single_action_space, self.num_envs)
         _, ts = jax.eval_shape(self._compiled["_step"], state, action)
-        return state, self._opened(zeros_like(ts), self._flags(True), obs, info)
+        opened = state, self._opened(zeros_like(ts), self._flags(True), obs, info)
+        # Devices that all start from one seed are surely about to act differently.
+        return varying.alike(opened, varying.axes_of(opened) or varying.manual_axes())
 
     def _reset_where(
         self, state: State, ts: TimeStep, mask: jax.Array, **asked: Any
@@ -357,8 +366,9 @@ class VecEnv:
         parsed = seeds.parse(seed, self.num_envs)
         fields = self.unwrapped._accept(parsed, options, fields)
         # Options are any Python objects, so they cannot be arguments of a compiled function.
-        fn = self._compiled[method] if options is None else getattr(self, method)
-        return self.run(partial(fn, seed=parsed, options=options, fields=fields), *args)
+        plain = self.placement.entry(partial(getattr(self, method), options=options))
+        fn = self._compiled[method] if options is None else plain
+        return self.run(partial(fn, seed=parsed, fields=fields), *args)
 
     def _request(self, state: State | None, *, seed: Seeds | None, **asked: Any) -> Request:
         if state is not None:
@@ -370,16 +380,17 @@ class VecEnv:
         return Request(streams, seed, **asked)
 
     def _sample_action(self, key: jax.Array) -> PyTree:
-        keys = seeds.lane_keys(key, self.num_envs)
-        return jax.vmap(partial(spaces.sample, self.single_action_space))(keys)
+        draw = jax.vmap(partial(spaces.sample, self.single_action_space))
+        return self.placement.lanewise(draw)(seeds.lane_keys(key, self.num_envs))
 
     @cached_property
     def _compiled(self) -> dict[str, Any]:
+        entry = self.placement.entry
         return {
-            "_reset": jax.jit(self._reset),
-            "_reset_where": jax.jit(self._reset_where),
-            "_step": jax.jit(tuned(self._step)),
-            "_sample_action": jax.jit(tuned(self._sample_action)),
+            "_reset": jax.jit(entry(self._reset)),
+            "_reset_where": jax.jit(entry(self._reset_where)),
+            "_step": jax.jit(entry(self._step, tune=True)),
+            "_sample_action": jax.jit(entry(self._sample_action, tune=True)),
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -408,6 +419,9 @@ class VecEnv:
 
     def _flags(self, value: bool) -> jax.Array:
         return jnp.full(self.num_envs, value)
+
+    def _settings(self) -> str:
+        return f"num_envs={self.num_envs}, autoreset={self.autoreset!r}{self.placement.label}"
 
     def _signature(self) -> str:
         stack = " over ".join(type(layer).__name__ for layer in self.layers())
@@ -448,7 +462,7 @@ class Wrapper(VecEnv):
         check_vec_env(type(self).__name__, env)
         spaces_of_env = env.single_observation_space, env.single_action_space
         super().__init__(env.num_envs, env.autoreset, *spaces_of_env)
-        self.env = env
+        self.env, self.placement = env, env.placement
         self.done_keys = env.done_keys
         self.max_episode_steps = env.max_episode_steps
 
@@ -474,6 +488,11 @@ class Wrapper(VecEnv):
 
     def frozen(self) -> Self:
         return self._frozen_copy
+
+    def placed(self, placement: Placement) -> Self:
+        twin = super().placed(placement)
+        twin.env = self.env.placed(placement)
+        return twin
 
     def close(self) -> None:
         self.env.close()

@@ -1,13 +1,13 @@
 """Measures a policy's returns, with no bias toward short episodes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxvec import seeds
+from jaxvec import seeds, varying
 from jaxvec.arguments import check_count
-from jaxvec.core import State, VecEnv, check_vec_env
+from jaxvec.core import State, TimeStep, VecEnv, check_vec_env
 from jaxvec.pytrees import PyTree, Struct, select, strong, zeros_like
 from jaxvec.rollouts import NO_CARRY, Policy, with_carry
 from jaxvec.sums import Sum
@@ -15,6 +15,24 @@ from jaxvec.wrappers.monitor import Monitor
 
 DEFAULT_MAX_STEPS = 100_000
 MAX_EPISODES = 2**28
+
+
+class _Tally(NamedTuple):
+    # Each lane's return and steps in the episode that it is playing, and that episode's number.
+    so_far: tuple[Sum, jax.Array]
+    slots: jax.Array
+    results: tuple[jax.Array, jax.Array, jax.Array]
+
+    @classmethod
+    def empty(cls, lanes: int, episodes: int) -> "_Tally":
+        so_far = (Sum.of(jnp.zeros(lanes)), jnp.zeros(lanes, jnp.int32))
+        unplayed = (
+            jnp.full(episodes, jnp.nan),
+            jnp.zeros(episodes, jnp.int32),
+            jnp.ones(episodes, bool),
+        )
+        # Lane i plays episodes i, i + lanes, and so on: a quick lane gets no more than its share.
+        return cls(so_far, jnp.arange(lanes, dtype=jnp.int32), strong(unplayed))
 
 
 class Evaluation(Struct):
@@ -52,10 +70,20 @@ def evaluate(
     lanes = env.num_envs
 
     def step(loop: Any) -> Any:
-        state, ts, carry, key, (total, steps), slots, results = loop
+        state, ts, carry, key, tally = loop
         key, policy_key = jax.random.split(key)
         carry, action, _ = act(policy_key, carry, ts)
         state, ts = env.step(state, action)
+        tally, cut = env.placement.entry(count)(tally, ts)
+        if env.unwrapped.controls_lanes:
+            stuck = cut | ts.done if env.autoreset == "disabled" else cut
+            state, ts = jax.lax.cond(
+                stuck.any(), env.reset_where, lambda *x: x[:2], state, ts, stuck
+            )
+        return varying.alike((state, ts, carry, key, tally))
+
+    def count(tally: _Tally, ts: TimeStep) -> tuple[_Tally, jax.Array]:
+        (total, steps), slots, results = tally
         total, steps = total.plus(ts.reward), steps + ts.valid.astype(steps.dtype)
         ended, figures = ts.done, (total.value, steps)
         if monitored:
@@ -72,27 +100,17 @@ def evaluate(
 
         results = jax.lax.cond(over.any(), write, lambda results: results, results)
         slots = jnp.where(over & (slots < episodes), slots + lanes, slots)
-        if env.unwrapped.controls_lanes:
-            stuck = cut | ts.done if env.autoreset == "disabled" else cut
-            state, ts = jax.lax.cond(
-                stuck.any(), env.reset_where, lambda *x: x[:2], state, ts, stuck
-            )
-        else:
+        if not env.unwrapped.controls_lanes:
             slots = jnp.where(cut, episodes, slots)
         so_far = select(over, zeros_like((total, steps)), (total, steps))
-        return state, ts, carry, key, so_far, slots, results
+        return _Tally(so_far, slots, results), cut
 
     reset_key, key = jax.random.split(seeds.as_key(key))
     state, ts = env.reset(reset_key if env.unwrapped.takes_seeds else None, state=state)
-    so_far = (Sum.of(jnp.zeros(lanes)), jnp.zeros(lanes, jnp.int32))
-    # Lane i plays episodes i, i + lanes, and so on: a quick lane gets no more than its share.
-    slots = jnp.arange(lanes, dtype=jnp.int32)
-    unplayed = (
-        jnp.full(episodes, jnp.nan),
-        jnp.zeros(episodes, jnp.int32),
-        jnp.ones(episodes, bool),
+    tally = jax.jit(env.placement.entry(lambda: _Tally.empty(lanes, episodes)))()
+    loop = varying.alike((state, ts, carry, key, tally))
+    state, *_, tally = env.run(
+        jax.lax.while_loop, lambda loop: (loop[-1].slots < episodes).any(), step, loop
     )
-    loop = (state, ts, carry, key, so_far, slots, strong(unplayed))
-    state, *_, results = env.run(jax.lax.while_loop, lambda x: (x[5] < episodes).any(), step, loop)
-    returns, lengths, cut = results
+    returns, lengths, cut = tally.results
     return Evaluation(returns, lengths, cut, state)

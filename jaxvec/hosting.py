@@ -57,13 +57,14 @@ def from_gym(
     cores = loky.cpu_count()
     if workers is None:
         workers = cores if os.name == "posix" else 0
-    workers = min(check_count("workers", workers, low=0), len(factories))
-    runner: Runner = Pool(factories, workers, cores, timeout) if workers else Group(factories)
-    try:
-        return HostEnv(env if isinstance(env, str) else "factory", runner, info_keys, autoreset)
-    except BaseException:
-        runner.close()
-        raise
+    workers = check_count("workers", workers, low=0)
+
+    def open_lanes(lanes: range) -> Runner:
+        own = factories[lanes.start : lanes.stop]
+        return Pool(own, min(workers, len(own)), cores, timeout) if workers else Group(own)
+
+    name = env if isinstance(env, str) else "factory"
+    return HostEnv(name, open_lanes, len(factories), info_keys, autoreset)
 
 
 def _factories(env: Any, num_envs: int | None) -> list[Factory]:

@@ -104,7 +104,11 @@ def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
             wanted = "real numbers" if is_float(leaf) else "integers, and nothing is rounded"
             raise TypeError(f"{path} is {value.dtype}, but {leaf} takes {wanted}.")
         if not is_float(leaf) and not isinstance(value, jax.core.Tracer):
-            check_action(leaf, path, np.asarray(value), dtype)
+            if getattr(value, "is_fully_addressable", True):
+                check_action(leaf, path, np.asarray(value), dtype)
+            else:
+                own = np.concatenate([shard.data for shard in value.addressable_shards])
+                check_action(leaf, f"This process's {path}", own, dtype)
         return value if value.dtype == dtype else _saturate(value, dtype)
 
     return map_space(convert, space, action, path="action")

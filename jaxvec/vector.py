@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -54,19 +55,12 @@ class PureEnv(VecEnv):
 
     def start(self, request: Request) -> Opened:
         keys, fields = request.keys(self), dict(request.fields or {})
-        lanes, obs, info = jax.vmap(self._reset_lane)((Streams.from_keys(keys), fields))
+        lanes, obs, info = self._reset_lanes((Streams.from_keys(keys), fields))
         return PureState(lanes, fields, Streams.from_keys(keys).moved(STEP_STRIDE)), obs, info
 
     def advance(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        action = spaces.clamp_discrete(self.single_action_space, action)
-        step_lanes = jax.jit(jax.vmap(self._step_lane))
-        args = (state.streams.keys(), state.fields, state.lanes, action)
-        lanes, ts = step_lanes(*args)
-        if _reads_first_input(step_lanes.trace(*args).jaxpr):
-            state = state.replace(streams=state.streams.moved(STEP_STRIDE, active))
-        lanes, ts = reads_first(select(active, lanes, state.lanes), ts)
-        return state.replace(lanes=lanes), ts
+        return self.placement.lanewise(self._step_lanes)(state, action, active)
 
     def restart(self, state: PureState, mask: jax.Array, request: Request) -> Opened:
         streams = Streams.from_keys(request.keys(self))
@@ -76,10 +70,10 @@ class PureEnv(VecEnv):
             state = state.replace(streams=select(mask, streams.moved(STEP_STRIDE), state.streams))
         inputs = (streams, state.fields)
         if request.every_lane:
-            lanes, obs, info = jax.vmap(self._reset_lane)(inputs)
+            lanes, obs, info = self._reset_lanes(inputs)
         else:
-            old = (state.lanes, None, None)
-            lanes, obs, info = update_masked(mask, self._reset_lane, inputs, old)
+            update = self.placement.lanewise(partial(update_masked, self._reset_lane))
+            lanes, obs, info = update(mask, inputs, (state.lanes, None, None))
         return state.replace(lanes=lanes), obs, info
 
     @property
@@ -87,21 +81,36 @@ class PureEnv(VecEnv):
         return self._model
 
     def env_state(self, state: State) -> PyTree:
-        own = find(state, PureState)
-        if own is None:
-            raise TypeError(f"Expected a state of this env, got {type(state).__name__}.")
-        return _wrap_keys(own.lanes)
+        return _wrap_keys(self._own(state).lanes)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
-        own = jax.device_get(find(state, PureState))
-        pictures = []
-        for lane in check_lanes(lanes, self.num_envs):
+        lanes = check_lanes(lanes, self.num_envs)
+        own, pictures = self.placement.fetch(self._own(state), lanes), []
+        for lane in range(len(lanes)):
             one = jax.tree.map(lambda leaf, lane=lane: leaf[lane], own)
             pictures.append(self._lane_env(one.fields).render(_wrap_keys(one.lanes)))
         return np.stack(pictures)
 
     def __repr__(self) -> str:
-        return f"{self._name}(num_envs={self.num_envs}, autoreset={self.autoreset!r})"
+        return f"{self._name}({self._settings()})"
+
+    def _own(self, state: State) -> PureState:
+        if (own := find(state, PureState)) is None:
+            raise TypeError(f"Expected a state of this env, got {type(state).__name__}.")
+        return own
+
+    def _reset_lanes(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> Opened:
+        return self.placement.lanewise(jax.vmap(self._reset_lane))(inputs)
+
+    def _step_lanes(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+        action = spaces.clamp_discrete(self.single_action_space, action)
+        step = jax.jit(jax.vmap(self._step_lane))
+        args = (state.streams.keys(), state.fields, state.lanes, action)
+        lanes, ts = step(*args)
+        if _reads_first_input(step.trace(*args).jaxpr):
+            state = state.replace(streams=state.streams.moved(STEP_STRIDE, active))
+        lanes, ts = reads_first(select(active, lanes, state.lanes), ts)
+        return state.replace(lanes=lanes), ts
 
     def _lane_env(self, fields: Mapping[str, PyTree]) -> Env:
         return self._model.replace(**fields) if fields else self._model

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import settings
 
 # The library must work under JAX's strictest settings, and with more than one device about.
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -1,11 +1,13 @@
 """Pure twins of the envs in `host_envs`, and short ways to make and run either kind."""
 
+import time
 from functools import partial
 
 import host_envs
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from gymnasium.spaces import Box, Discrete
 
 import jaxvec as jv
@@ -52,6 +54,23 @@ class Dice(jv.Env):
         return state + 1, jax.random.uniform(key), 0.0, state + 1 >= self.length, False, {}
 
 
+class Shuffle(jv.Env):
+    """A costly reset that depends on a field."""
+
+    scale: float = 1.0
+    length: int = 7
+    observation_space = Box(-np.inf, np.inf, ())
+    action_space = Box(-1, 1, ())
+
+    def reset(self, key):
+        deck = self.scale * jax.random.permutation(key, 256)
+        return (deck, 0), deck[0], {"top": deck[1]}
+
+    def step(self, key, state, action):
+        deck, t = state
+        return (deck, t + 1), deck[t + 1], deck[t] * action, t + 1 >= self.length, False, {}
+
+
 class Mirror(jv.Env):
     observation_space = action_space = host_envs.NESTED
 
@@ -84,3 +103,16 @@ def play(env, steps, seed=0, **reset_arguments):
 
 def lane(values, index=0):
     return np.asarray(values)[:, index].tolist()
+
+
+def gone(pids, seconds=8):
+    def alive(pid):
+        try:
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(alive, pids))

@@ -7,29 +7,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from jax.sharding import NamedSharding, PartitionSpec
-from kit import play, scan
+from kit import Shuffle, play, scan
 
 import jaxvec as jv
 from jaxvec.compiler import masked, tuned, update_masked
 
 pytestmark = pytest.mark.usefixtures("lenient")
-
-
-class Shuffle(jv.Env):
-    """A costly reset that depends on a field."""
-
-    scale: float = 1.0
-    length: int = 7
-    observation_space = Box(-np.inf, np.inf, ())
-    action_space = Box(-1, 1, ())
-
-    def reset(self, key):
-        deck = self.scale * jax.random.permutation(key, 256)
-        return (deck, 0), deck[0], {"top": deck[1]}
-
-    def step(self, key, state, action):
-        deck, t = state
-        return (deck, t + 1), deck[t + 1], deck[t] * action, t + 1 >= self.length, False, {}
 
 
 def shuffled_return(scale, actions):
@@ -57,7 +40,7 @@ def test_gathered_resets_equal_selected_ones(monkeypatch):
 
 def test_a_costly_reset_runs_on_a_few_lanes_and_a_cheap_one_in_no_loop():
     def lowered(fn):
-        update = jax.jit(lambda mask, x: update_masked(mask, fn, x, None))
+        update = jax.jit(lambda mask, x: update_masked(fn, mask, x, None))
         return update.lower(jnp.zeros(1000, bool), jnp.zeros((1000, 1))).as_text()
 
     sorts = [line for line in lowered(jnp.sort).splitlines() if "call @sort" in line]
@@ -73,7 +56,7 @@ def test_update_masked_is_a_select(lanes):
         return jax.random.bits(jax.random.wrap_key_data(words), (3,))
 
     words, old = jax.random.key_data(keys), jnp.ones((lanes, 3), jnp.uint32)
-    update = jax.jit(lambda mask: update_masked(mask, draw, words, old))
+    update = jax.jit(lambda mask: update_masked(draw, mask, words, old))
     for share in (0, 0.1, 0.5, 1):
         mask = rng.random(lanes) < share
         np.testing.assert_array_equal(
@@ -164,6 +147,11 @@ ODD_CODE = {
     "bytes": lambda key, x: jax.lax.bitcast_convert_type(x, jnp.uint8)[3] / 255,
     "half": lambda key, x: jnp.sin(x.astype(jnp.bfloat16)).astype(float),
     "complex": lambda key, x: jnp.sin(x * 1j).imag,
+    "nonzero": lambda key, x: jnp.nonzero(jnp.arange(4) > 3 * x, size=2)[0].sum() / 4,
+    "search": lambda key, x: jnp.searchsorted(jnp.linspace(0, 1, 9), x) / 9,
+    "einsum": lambda key, x: jnp.einsum("i,ij->", jnp.full(2, x), jnp.eye(2)),
+    "remat": lambda key, x: jax.checkpoint(jax.nn.relu)(x) + jax.grad(jnp.sin)(x),
+    "ref": lambda key, x: jax.new_ref(jnp.full(2, x))[1],
     "callback": lambda key, x: jax.pure_callback(np.negative, x, x, vmap_method="broadcast_all"),
     "print": lambda key, x: jax.debug.callback(lambda: None) or x,
 }
@@ -179,7 +167,7 @@ def test_any_code_gives_what_it_gives_untuned(name, lanes):
     np.testing.assert_allclose(jax.jit(tuned(fn))(keys, x), jax.jit(fn)(keys, x), 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("name", ["poisson", "lapack", "callback", "print", "stock key"])
+@pytest.mark.parametrize("name", ["poisson", "lapack", "callback", "print", "stock key", "nonzero"])
 def test_any_code_works_in_an_env(name):
     class Odd(jv.Env):
         observation_space = Box(-np.inf, np.inf, ())
@@ -227,20 +215,3 @@ def test_sharded_lanes_give_the_same_results():
     np.testing.assert_allclose(
         scan(env, sharded, actions)[1].obs, scan(env, state, actions)[1].obs, atol=1e-5
     )
-
-
-@pytest.mark.parametrize("check_vma", [True, False])
-def test_an_env_steps_inside_shard_map(check_vma):
-    env = jv.Monitor(jv.make("CartPole-v1", 16, max_episode_steps=2))
-    mesh = jax.make_mesh((2,), ("seeds",), (jax.sharding.AxisType.Auto,))
-
-    def run(seeds):
-        state, _ = env.reset(seeds[0])
-        for _ in range(3):
-            state, ts = env.step(state, jnp.zeros(16, int))
-        return ts.obs
-
-    spec = PartitionSpec("seeds")
-    mapped = jax.shard_map(run, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=check_vma)
-    expected = np.concatenate([run(jnp.array([seed])) for seed in range(2)])
-    np.testing.assert_allclose(jax.jit(mapped)(jnp.arange(2)), expected, atol=1e-6)

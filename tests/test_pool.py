@@ -17,26 +17,13 @@ import psutil
 import pytest
 from gymnasium.spaces import Box
 from host_envs import Counter, Faulty, Scripted
-from kit import play
+from kit import gone, play
 
 import jaxvec as jv
 
 
 def pool(fault=None, **arguments):
     return jv.from_gym([Faulty] * 3 + [partial(Faulty, fault)], workers=2, **arguments)
-
-
-def gone(pids, seconds=8):
-    def alive(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + seconds
-    while any(map(alive, pids)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return not any(map(alive, pids))
 
 
 def start_script(tmp_path, code):

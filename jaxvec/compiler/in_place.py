@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
+from jaxvec import varying
+
 # Above this many elements in all, the copies are a small part of the work.
 MAX_ELEMENTS = 2**18
 
@@ -27,13 +29,17 @@ def rewrite(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:
             return False, core.jaxpr_as_fun(jaxpr)(*(current.get(i, x) for i, x in enumerate(args)))
 
         outputs = [
-            args[sources[i]] if i in sources else jnp.zeros(aval.shape, aval.dtype)
+            args[sources[i]] if i in sources else _zeros(aval)
             for i, aval in enumerate(jaxpr.out_avals)
         ]
         # The barrier keeps XLA from seeing that the loop runs once, and removing it.
         return lax.while_loop(lambda c: c[0], body, (lax.optimization_barrier(True), outputs))[1]
 
     return jax.make_jaxpr(once)(*jaxpr.in_avals)
+
+
+def _zeros(aval: Any) -> jax.Array:
+    return varying.alike(jnp.zeros(aval.shape, aval.dtype), aval.manual_axis_type.varying)
 
 
 def _pair(jaxpr: core.ClosedJaxpr) -> dict[int, int]:

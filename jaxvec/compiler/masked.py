@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
+from jaxvec import varying
 from jaxvec.compiler.primitive import bind, trace, tuned
 from jaxvec.pytrees import PyTree, select
 
@@ -26,7 +27,7 @@ _UNBOUNDED = {"while", "scan", "sort"}
 Arrays = list[jax.Array]
 
 
-def update_masked(mask: jax.Array, fn: Callable[[Any], PyTree], inputs: Any, old: PyTree) -> PyTree:
+def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old: PyTree) -> PyTree:
     """Return `select(mask, vmap(fn)(inputs), old)`. A CPU runs `fn` on the masked lanes only.
 
     A `None` in `old` stands for zeros.
@@ -35,6 +36,7 @@ def update_masked(mask: jax.Array, fn: Callable[[Any], PyTree], inputs: Any, old
     lane, shared, results = trace(fn, one_lane)
     zeros = results.unflatten(jnp.zeros((len(mask), *x.shape), x.dtype) for x in lane.out_avals)
     old = jax.tree.map(lambda x, z: z if x is None else x, old, zeros, is_leaf=lambda x: x is None)
+    mask, old = varying.alike((mask, old), varying.axes_of((inputs, shared)))
     operands, parts = jax.tree.flatten((mask, shared, *map(jax.tree.leaves, (inputs, old))))
 
     def compute(shared: Arrays, inputs: Arrays) -> Arrays:
@@ -109,7 +111,10 @@ def _list_lanes(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
         return _set_row(lanes, count, lane), count + _row(mask, lane).astype(count.dtype)
 
     stop = jnp.where(mask.any(), jnp.int32(len(mask)), 0)
-    return lax.fori_loop(jnp.int32(0), stop, visit, (jnp.zeros(len(mask), jnp.int32), jnp.int32(0)))
+    start, found = varying.alike(
+        (jnp.int32(0), (jnp.zeros(len(mask), jnp.int32), jnp.int32(0))), varying.axes_of(mask)
+    )
+    return lax.fori_loop(start, stop, visit, found)
 
 
 def _copy_row(sources: Arrays, source: jax.Array, targets: Arrays, target: jax.Array) -> Arrays:

@@ -41,7 +41,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[core.ClosedJaxpr, list[An
     jaxpr = closed.jaxpr
     inputs = [*jaxpr.constvars, *jaxpr.invars]
     names = jaxpr.debug_info.with_unknown_names()
-    lifted = core.Jaxpr((), inputs, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
+    lifted = core.Jaxpr((), inputs, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names, jaxpr.is_high)
     return core.ClosedJaxpr(lifted, ()), list(closed.consts), jax.tree.structure(shapes)
 
 
@@ -101,17 +101,24 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
 
 
 def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
-    return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
-
-
-def _lower_for_cpu(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
     # XLA cannot split a kernel, or a loop over lanes, among devices.
-    if getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
-        return _lower(ctx, *args, jaxpr=jaxpr, on_cpu=on_cpu)
-    # A loop's carry would have to track which mesh axes of a `shard_map` each value varies over.
-    if not any(aval.manual_axis_type.varying for aval in ctx.avals_in):
-        jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
-    return kernel.call(_with_quick_rules(ctx), args, jaxpr)
+    if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",) or callback.is_partitioned(
+        ctx
+    ):
+        return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
+    jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
+    return kernel.call(_with_quick_rules(ctx), args, _expanded(jaxpr))
+
+
+def _expanded(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    """Expand the "high" operations, such as `jnp.nonzero`, as JAX does just before lowering."""
+    if not jaxpr.is_high:
+        return jaxpr
+    return jax.jit(core.jaxpr_as_fun(jaxpr)).trace(*jaxpr.in_avals).lojax.jaxpr
+
+
+def _expand(*args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+    return bind(_expanded(jaxpr), args, on_cpu)
 
 
 def _with_quick_rules(ctx: Any) -> Any:
@@ -128,10 +135,10 @@ def _with_quick_rules(ctx: Any) -> Any:
 
 
 tuned_p.def_impl(_run)
+tuned_p.to_lojax = _expand  # type: ignore[method-assign]
 tuned_p.def_effectful_abstract_eval(lambda *_, jaxpr, on_cpu: (jaxpr.out_avals, jaxpr.effects))
 ad.primitive_jvps[tuned_p] = _jvp
 batching.fancy_primitive_batchers[tuned_p] = _batch
 pe.dce_rules[tuned_p] = _prune
 # A cached lowering would share one callback among calls, which JAX does not allow on TPU.
 mlir.register_lowering(tuned_p, _lower, cacheable=False)
-mlir.register_lowering(tuned_p, _lower_for_cpu, platform="cpu")

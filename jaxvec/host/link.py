@@ -19,23 +19,25 @@ _STALE = (
     "(or the state is another env's). Use the state that the latest call returned, or reset(). "
     "Inside one compiled function, reset an env that is already in use with `state=`."
 )
+_ONE = np.uint64(1)
 
 
 class Link:
     def __init__(self, runner: Runner, plan: Plan) -> None:
-        self.runner, self.plan = runner, plan
+        self.runner, self.plan, lanes = runner, plan, plan.num_envs
         self._finalizer = weakref.finalize(self, runner.close)
         # The error that a callback last raised, which JAX hands on only as text.
         self.failure: BaseException | None = None
         # Set this to `({}, {})` to collect the envs' whole infos there.
         self.infos: Infos | None = None
-        self.entropy = np.random.default_rng()
+        # For each lane, its latest seed and how many keys have been drawn since.
+        self._entropy = np.random.default_rng().integers(2**32, size=(lanes, 2), dtype=np.uint32)
 
         interrupts.watch()
         self._lock = threading.RLock()
-        # A random start tells this env's states from any other's.
-        self.turn = np.array([secrets.randbits(63)], np.uint64).view(np.uint32)
-        self._turn = self.turn.view(np.uint64).data
+        # A random start tells this env's states from any other's. Each lane holds a copy.
+        self._turns = np.full((lanes, 1), secrets.randbits(63), np.uint64)
+        self.turn = self._turns.view(np.uint32)
         self._check_range = range_check(plan.action_space)
         self._bind(runner.attach(plan))
 
@@ -43,7 +45,7 @@ class Link:
         buffers = self.buffers
         self._check_turn(turn)
         self._check_range(action, active)
-        self._turn[0] += 1
+        self._turns += _ONE
         self.runner.settle()
         if (
             self.plan.resets_at_once
@@ -61,7 +63,7 @@ class Link:
 
     def autoreset(self, turn: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
         self._check_turn(turn)
-        self._turn[0] += 1
+        self._turns += _ONE
         ended_by_wrapper = mask & ~self.buffers.waiting
         if not self.runner.controls_lanes and ended_by_wrapper.any():
             raise HostEnvError(NO_LANE_CONTROL)
@@ -72,14 +74,15 @@ class Link:
     ) -> list[np.ndarray]:
         if turn is not None:
             self._check_turn(turn)
-        self._turn[0] += 1
+        self._turns += _ONE
         self.runner.settle()
         if seeds is not None:
-            self.entropy = np.random.default_rng(seeds.copy())
+            self._entropy[mask] = np.stack([seeds, np.zeros_like(seeds)], 1)[mask]
         return self._open(mask, mask, None if seeds is None else seeds.tolist(), options)
 
-    def draw_key(self) -> list[np.ndarray]:
-        return [self.entropy.integers(2**32, size=2, dtype=np.uint32)]
+    def draw_keys(self) -> list[np.ndarray]:
+        self._entropy[:, 1] += 1
+        return [self._entropy]
 
     def serve(self, method: Callable[..., Any], *args: Any) -> Any:
         """Run one call, alone and only while the env is open."""

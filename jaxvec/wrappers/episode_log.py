@@ -66,8 +66,10 @@ _writing = threading.Lock()
 def _create(directory: Path) -> Path:
     """Make a new file, whose name ends in `monitor.csv` so that SB3's `load_results` finds it."""
     directory.mkdir(parents=True, exist_ok=True)
+    # Logs that were written on different machines can then be copied into one directory.
+    name = f"process{jax.process_index()}.monitor.csv" if jax.process_count() > 1 else "monitor.csv"
     for number in itertools.count():
-        path = directory / (f"{number}.monitor.csv" if number else "monitor.csv")
+        path = directory / (f"{number}.{name}" if number else name)
         try:
             path.touch(exist_ok=False)
         except FileExistsError:

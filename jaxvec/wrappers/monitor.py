@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import jax
@@ -39,14 +40,14 @@ class History(Struct):
     lengths: jax.Array
     cursor: jax.Array
 
-    def appended(self, episode: Info, ended: jax.Array) -> "History":
-        size = len(self.returns)
+    def appended(self, ended: jax.Array, figures: tuple[jax.Array, jax.Array]) -> "History":
+        size, (returns, lengths) = len(self.returns), figures
         rank = jnp.cumsum(ended, dtype=jnp.int32)
         # When more end at once than the ring holds, only the last of them are written.
         slots = jnp.where(ended & (rank > rank[-1] - size), (self.cursor + rank - 1) % size, size)
         return History(
-            self.returns.at[slots].set(episode["r"], mode="drop"),
-            self.lengths.at[slots].set(episode["l"], mode="drop"),
+            self.returns.at[slots].set(returns, mode="drop"),
+            self.lengths.at[slots].set(lengths, mode="drop"),
             (self.cursor + rank[-1]) % size,
         )
 
@@ -126,7 +127,7 @@ class Monitor(Wrapper):
             self._nothing_yet(inner),
             Sum.of(jnp.zeros((lanes, 3))),
             history if size else None,
-            jnp.int32(0) if self.log else None,
+            jnp.zeros(lanes, bool) if self.log else None,
             jnp.zeros(lanes, bool) if self.done_key else None,
         )
         return state, obs, info
@@ -209,11 +210,21 @@ class Monitor(Wrapper):
             return totals.plus(jnp.array(figures)), zeros_like(running)
 
         episode, lanes = state.running.summary(), (state.totals, state.running)
-        totals, running = update_masked(ended, close, lanes, lanes)
+        totals, running = self.placement.lanewise(partial(update_masked, close))(
+            ended, lanes, lanes
+        )
         state = state.replace(totals=totals, running=running)
         if old := state.history:
-            history = jax.lax.cond(ended.any(), lambda: old.appended(episode, ended), lambda: old)
-            state = state.replace(history=history)
+            figures = episode["r"], episode["l"]
+
+            def append() -> History:
+                return old.appended(*self.placement.shortlist(self.history, ended, figures))
+
+            state = state.replace(history=jax.lax.cond(ended.any(), append, lambda: old))
         if self.log and not self.is_frozen:
-            state = state.replace(log_token=self.log.append(state.log_token, ended, episode))
+            write = self.placement.lanewise(partial(self._write, self.log))
+            state = state.replace(log_token=write(state.log_token, ended, episode))
         return state
+
+    def _write(self, log: EpisodeLog, token: Any, ended: jax.Array, episode: Info) -> jax.Array:
+        return log.append(token, self.placement.once(ended), episode)

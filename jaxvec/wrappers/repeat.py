@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxvec import spaces
+from jaxvec import spaces, varying
 from jaxvec.arguments import check_count, check_real
 from jaxvec.core import Request, TimeStep, VecEnv, Wrapper
 from jaxvec.pytrees import select, strong, zeros_like
@@ -31,10 +31,11 @@ class ActionRepeat(Wrapper):
             state, total = carry
             moving = active & ~total.done
             state, ts = advance(state, moving)
-            return state, select(moving, ts.replace(reward=total.reward + ts.reward), total)
+            total = select(moving, ts.replace(reward=total.reward + ts.reward), total)
+            return varying.alike((state, total))
 
         nothing = zeros_like(jax.eval_shape(advance, state, active)[1])
-        return jax.lax.fori_loop(0, self.repeats, repeat, (state, nothing))
+        return jax.lax.fori_loop(0, self.repeats, repeat, varying.alike((state, nothing)))
 
 
 class StickyAction(EpisodeWrapper):
