@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 import venv
@@ -9,16 +10,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 
+PYTEST = "pytest -n auto --dist worksteal"
+LIGHT = f"{PYTEST} --ignore tests/adapters --ignore tests/with_torch"
+DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
+
 # For each task: the extras that it needs, and its commands. Arguments go to the last command.
 TASKS = {
-    "train": ("examples", [["python", "examples/ppo.py"]]),
-    "test": ("test,test-torch", [["pytest", "-n", "auto"]]),
-    "test-light": ("test", [["pytest", "-n", "auto", "--ignore", "tests/test_sb3.py"]]),
-    "lint": (
-        "lint",
-        [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
-    ),
-    "bench": ("bench", [["python", "bench"]]),
+    "train": ("examples", ["python examples/ppo.py"]),
+    "test": ("test,test-torch", [f"{PYTEST} --ignore tests/adapters"]),
+    "test-light": ("test", [f"{LIGHT} -m 'not training'"]),
+    "test-adapters": ("test-adapters", [f"{PYTEST} tests/adapters"]),
+    "lint": ("lint", ["ruff check", "ruff format --check", "mypy", "lint-imports", DOCS]),
+    "bench": ("bench", ["python bench"]),
+    "gpu": ("bench,cuda,test", [LIGHT, "python bench accelerator policy resets host exports"]),
 }
 
 
@@ -30,7 +34,7 @@ def set_up(task, extras):
     if not stamp.exists() or stamp.read_bytes() != wanted:
         print(f"Setting up {home.relative_to(ROOT)}", flush=True)
         venv.create(home, with_pip=True, clear=True)
-        install = ["-m", "pip", "install", "--quiet", "--editable", f".[{extras}]"]
+        install = ["-m", "pip", "install", "--quiet", "--no-compile", "--editable", f".[{extras}]"]
         subprocess.run([programs / "python", *install], cwd=ROOT, check=True)
         stamp.write_bytes(wanted)
     return programs
@@ -41,10 +45,13 @@ def main():
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
     chosen = parser.parse_args()
-    extras, commands = TASKS[chosen.task]
+    extras, lines = TASKS[chosen.task]
+    *commands, last = map(shlex.split, lines)
+    # Otherwise the first of several processes would take most of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         programs = set_up(chosen.task, extras)
-        for program, *arguments in [*commands[:-1], commands[-1] + chosen.arguments]:
+        for program, *arguments in [*commands, last + chosen.arguments]:
             subprocess.run([programs / program, *arguments], cwd=ROOT, check=True)
     except subprocess.CalledProcessError as error:
         sys.exit(error.returncode)

@@ -5,8 +5,8 @@ import importlib
 import platform
 from importlib.metadata import version
 
-SUITES = ["pure", "resets", "stacks", "host"]
-ON_REQUEST = ["soak"]
+SUITES = ["pure", "policy", "resets", "stacks", "grids", "host", "exports"]
+ON_REQUEST = ["sizes", "interfaces", "adapters", "cluster", "soak", "accelerator"]
 
 
 def main():
@@ -18,7 +18,7 @@ def main():
     if unknown := set(suites) - {*SUITES, *ON_REQUEST}:
         parser.error(f"no such suite: {', '.join(unknown)}")
 
-    versions = [f"{name} {version(name)}" for name in ("jax", "gymnax", "gymnasium", "envpool")]
+    versions = [f"{name} {version(name)}" for name in ("jax", "gymnax", "gymnasium")]
     print(f"Python {platform.python_version()}, {', '.join(versions)}")
     for name in suites:
         suite = importlib.import_module(name)

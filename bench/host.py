@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import loky
 import numpy as np
 from jax.experimental import io_callback
-from timing import compile_timed, draw_actions, race, scan_steps, verdict
+from subjects import make_policy
+from timing import compile_timed, draw_actions, race, scan_steps, stateful, verdict
 
 import jaxvec as jv
 
@@ -55,37 +56,6 @@ def behind_io_callback(env, actions):
         return None, io_callback(host_step, shapes, action, ordered=True)
 
     return compile_timed(partial(jax.lax.scan, step, None), actions)[0]
-
-
-def stateful(loop, state, inputs):
-    """Compile `loop`, and have each run go on from the state that the last one left."""
-    compiled, states = jax.jit(loop).lower(state, inputs).compile(), [state]
-
-    def run():
-        states[0], outputs = compiled(states[0], inputs)
-        return outputs
-
-    return run
-
-
-def make_policy(env):
-    """Return a 64x64 MLP. It sees every eighth pixel of an image."""
-    space, discrete = env.single_action_space, not env.single_action_space.shape
-
-    def features(obs):
-        return (obs[:, ::8, ::8] if obs.ndim > 2 else obs).reshape(len(obs), -1).astype(jnp.float32)
-
-    inputs = features(np.zeros(env.observation_space.shape)).shape[1]
-    shapes = [(inputs, 64), (64, 64), (64, space.n if discrete else space.shape[0])]
-    layers = [jax.random.normal(jax.random.key(0), shape) / shape[0] ** 0.5 for shape in shapes]
-
-    def policy(obs):
-        x = features(obs)
-        for weights in layers:
-            x = jnp.tanh(x @ weights)
-        return x.argmax(1) if discrete else x
-
-    return policy
 
 
 def race_with_policy(env, vectors, steps):

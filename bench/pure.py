@@ -1,18 +1,21 @@
-"""Pure envs beside gymnax."""
+"""Pure envs beside gymnax. The chart goes to build/speed.png."""
 
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean
 
 import gymnax
 import jax
+import numpy as np
+from matplotlib.figure import Figure
 from subjects import UsersCartPole
-from timing import compile_timed, draw_actions, race, scan_steps, verdict
+from timing import compile_timed, draw_actions, race, scan_steps, steps_for, verdict
 
 import jaxvec as jv
 
 IDS = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 LANES = [16, 256, 4096]
-MEAN_TARGET = 5 if jax.__version_info__ < (0, 11) else 8
+MEAN_TARGET = 7 if jax.__version_info__ < (0, 11) else 12
 LEAST_TARGET = 4
 
 
@@ -51,7 +54,7 @@ def scan_dynamics(model, key, lanes, actions):
 def compare(name, env, peer, params):
     """Print one row, and return jaxvec's speed and compile speed as multiples of gymnax's."""
     lanes, key = env.num_envs, jax.random.key(0)
-    steps = min(2000, max(200, 2**19 // lanes))
+    steps = steps_for(lanes)
     actions = draw_actions(env, steps)
     state, _ = env.reset(key)
     _, peer_state = jax.vmap(peer.reset, (0, None))(jax.random.split(key, lanes), params)
@@ -75,15 +78,35 @@ def compare(name, env, peer, params):
     return rate["jaxvec"] / rate[best], peer_compile / own_compile
 
 
-def main():
+def print_heading():
     print(f"{'million steps a second':>64}{'compile seconds':>18}")
     print(f"{'':26} lanes   jaxvec   gymnax   ratio     bare  jaxvec  gymnax  gymnax's loop")
+
+
+def draw_chart(speeds, path):
+    figure = Figure((7, 3), layout="constrained")
+    axes = figure.add_subplot(ylabel="times gymnax's steps a second")
+    for i, lanes in enumerate(LANES):
+        places = np.arange(len(IDS)) + (i - 1) * 0.27
+        bars = axes.bar(places, speeds[i :: len(LANES)], 0.27, label=f"{lanes} lanes")
+        axes.bar_label(bars, fmt="%.0f")
+    axes.set_xticks(range(len(IDS)), [id.split("-")[0].replace("Cont", "\nCont") for id in IDS])
+    axes.axhline(1, color="black", linewidth=1)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(ncols=len(LANES), frameon=False, loc="outside upper center")
+    path.parent.mkdir(exist_ok=True)
+    figure.savefig(path)
+
+
+def main():
+    print_heading()
     rows = [compare(id, jv.make(id, n), *gymnax.make(id)) for id in IDS for n in LANES]
     users = [
         compare("a user's CartPole", env, *gymnax.make("CartPole-v1"))[0]
         for env in (jv.TimeLimit(jv.vectorize(UsersCartPole(), n), 500) for n in LANES)
     ]
     speeds, compiles = zip(*rows, strict=True)
+    draw_chart(speeds, Path("build/speed.png"))
     verdict("Speed, geometric mean", geometric_mean(speeds), MEAN_TARGET)
     verdict("Speed, least", min(speeds), LEAST_TARGET)
     verdict("A user's CartPole, least", min(users), LEAST_TARGET)

@@ -1,4 +1,4 @@
-"""Envs as a user would write them, with no thought for speed."""
+"""Envs and a policy as a user would write them, with no thought for speed."""
 
 import jax
 import jax.numpy as jnp
@@ -53,3 +53,23 @@ class Screen(jv.Env):
 
     def step(self, key, state, action):
         return state - 1, jnp.full((84, 84), state, jnp.uint8), 0.0, state <= 1, False, {}
+
+
+def make_policy(env):
+    """Return a 64x64 MLP. It sees every eighth pixel of an image."""
+    space, discrete = env.single_action_space, not env.single_action_space.shape
+
+    def features(obs):
+        return (obs[:, ::8, ::8] if obs.ndim > 2 else obs).reshape(len(obs), -1).astype(jnp.float32)
+
+    inputs = features(np.zeros(env.observation_space.shape)).shape[1]
+    shapes = [(inputs, 64), (64, 64), (64, space.n if discrete else space.shape[0])]
+    layers = [jax.random.normal(jax.random.key(0), shape) / shape[0] ** 0.5 for shape in shapes]
+
+    def policy(obs):
+        x = features(obs)
+        for weights in layers:
+            x = jnp.tanh(x @ weights)
+        return x.argmax(1) if discrete else x
+
+    return policy

@@ -29,6 +29,22 @@ def race(contenders):
     return best
 
 
+def steps_for(lanes):
+    """Return a rollout's length: at least a short episode, while memory allows."""
+    return min(2000, max(200, 2**19 // lanes), 2**25 // lanes)
+
+
+def stateful(loop, state, inputs):
+    """Compile `loop`, and have each run go on from the state that the last one left."""
+    compiled, states = jax.jit(loop).lower(state, inputs).compile(), [state]
+
+    def run():
+        states[0], outputs = compiled(states[0], inputs)
+        return outputs
+
+    return run
+
+
 def draw_actions(env, steps):
     return jax.vmap(env.sample_action)(jax.random.split(jax.random.key(0), steps))
 

@@ -26,7 +26,7 @@ from jaxvec.host.ready import ReadyVector
 from jaxvec.host.runner import Runner
 from jaxvec.host.shares import Shares
 from jaxvec.placement import Placement
-from jaxvec.pytrees import is_traced
+from jaxvec.pytrees import is_traced, is_tracing
 from jaxvec.seeds import Seeds, Streams
 
 InfoKeys = str | Iterable[str] | Mapping[str, Space]
@@ -69,7 +69,7 @@ class HostEnv(VecEnv):
         self._name = name
         self.controls_lanes = link.runner.controls_lanes
         self.max_episode_steps = link.runner.time_limit()
-        self._made_in_jit = _is_tracing()
+        self._made_in_jit = is_tracing()
 
     @cached_property
     def link(self) -> Link:
@@ -231,7 +231,7 @@ class HostEnv(VecEnv):
         return range(num_envs) if spare else range(first, first + size)
 
     def _reach(self, method: str, *args: Any) -> Any:
-        if _is_tracing():
+        if is_tracing():
             raise TypeError(
                 f"{method} reaches the real envs at once, so use it outside jit and scan."
             )
@@ -318,10 +318,6 @@ def _int_seeds(request: Request) -> jax.Array | None:
     if request.seed is None:
         return None
     return request.streams.low if request.seed.ints is None else jnp.asarray(request.seed.ints)
-
-
-def _is_tracing() -> bool:
-    return is_traced(jax.lax.neg(0))
 
 
 def _info_spaces(info_keys: InfoKeys) -> dict[str, Space]:

@@ -344,6 +344,7 @@ class VecEnv:
         action = spaces.shapes(self.single_action_space, self.num_envs)
         _, ts = jax.eval_shape(self._compiled["_step"], state, action)
         opened = state, self._opened(zeros_like(ts), self._flags(True), obs, info)
+        self.placement.check_room("This batch", opened)
         # Devices that all start from one seed are surely about to act differently.
         return varying.alike(opened, varying.axes_of(opened) or varying.manual_axes())
 
@@ -393,12 +394,13 @@ class VecEnv:
             "_sample_action": jax.jit(entry(self._sample_action, tune=True)),
         }
 
+    @cached_property
+    def compiled_loops(self) -> dict[Any, Any]:
+        return {}
+
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            k: v
-            for k, v in vars(self).items()
-            if k not in ("_compiled", "_frozen_copy", "unwrapped")
-        }
+        caches = ("_compiled", "compiled_loops", "_frozen_copy", "unwrapped")
+        return {name: value for name, value in vars(self).items() if name not in caches}
 
     def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> Any:
         """Refuse what this backend cannot take, and return `fields` as arrays."""

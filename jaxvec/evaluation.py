@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxvec import seeds, varying
 from jaxvec.arguments import check_count
 from jaxvec.core import State, TimeStep, VecEnv, check_vec_env
+from jaxvec.policies import NO_CARRY, Policy, run_loop, with_carry
 from jaxvec.pytrees import PyTree, Struct, select, strong, zeros_like
-from jaxvec.rollouts import NO_CARRY, Policy, with_carry
 from jaxvec.sums import Sum
 from jaxvec.wrappers.monitor import Monitor
 
@@ -66,6 +66,15 @@ def evaluate(
     if max_steps is None:
         max_steps = max(DEFAULT_MAX_STEPS, env.max_episode_steps or 0)
     max_steps = check_count("max_steps", max_steps)
+    reset_key, key = jax.random.split(seeds.as_key(key))
+    state, ts = env.reset(reset_key if env.unwrapped.takes_seeds else None, state=state)
+    return run_loop(_play, env, (episodes, max_steps), act, key, carry, ts, state)
+
+
+def _play(
+    env: VecEnv, limits: Any, act: Policy, key: jax.Array, carry: PyTree, ts: TimeStep, state: State
+) -> Evaluation:
+    episodes, max_steps = limits
     monitored = any(isinstance(layer, Monitor) for layer in env.layers())
     lanes = env.num_envs
 
@@ -105,12 +114,8 @@ def evaluate(
         so_far = select(over, zeros_like((total, steps)), (total, steps))
         return _Tally(so_far, slots, results), cut
 
-    reset_key, key = jax.random.split(seeds.as_key(key))
-    state, ts = env.reset(reset_key if env.unwrapped.takes_seeds else None, state=state)
     tally = jax.jit(env.placement.entry(lambda: _Tally.empty(lanes, episodes)))()
     loop = varying.alike((state, ts, carry, key, tally))
-    state, *_, tally = env.run(
-        jax.lax.while_loop, lambda loop: (loop[-1].slots < episodes).any(), step, loop
-    )
+    state, *_, tally = jax.lax.while_loop(lambda x: (x[-1].slots < episodes).any(), step, loop)
     returns, lengths, cut = tally.results
     return Evaluation(returns, lengths, cut, state)

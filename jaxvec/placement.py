@@ -8,6 +8,7 @@ import jax
 from jaxvec import varying
 from jaxvec.callback import HostFunction, host_call
 from jaxvec.compiler import tuned
+from jaxvec.memory import check_room
 from jaxvec.pytrees import PyTree
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,6 +19,7 @@ class Placement:
 
     # What a backend's `repr` adds.
     label = ""
+    processes = 1
 
     def entry(self, fn: Callable[..., Any], *, tune: bool = False) -> Callable[..., Any]:
         """Return `fn` as callers should see it: with results whose types and layout are steady."""
@@ -28,6 +30,12 @@ class Placement:
             return varying.alike(fn(*varying.alike(args, axes), **kwargs), axes)
 
         return call
+
+    def check_room(self, what: str, arrays: PyTree, copies: int = 1) -> None:
+        """Refuse arrays that a CPU's memory cannot hold. An accelerator refuses them itself."""
+        if jax.default_backend() == "cpu":
+            size = copies * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(arrays))
+            check_room(what, size // self.processes, "Use fewer lanes or steps.")
 
     def lanewise(self, fn: Function) -> Function:
         """Return `fn`, run on each device's own lanes. Its arrays all have a lane axis."""

@@ -13,8 +13,8 @@ from jaxvec import extras, seeds
 from jaxvec.arguments import check_count, check_lanes, check_real
 from jaxvec.core import State, VecEnv, check_vec_env
 from jaxvec.pictures.tiling import tile
+from jaxvec.policies import NO_CARRY, Policy, with_carry
 from jaxvec.pytrees import PyTree
-from jaxvec.rollouts import NO_CARRY, Policy, with_carry
 
 # A grid of more lanes than this is too large to watch.
 MAX_DEFAULT_LANES = 64

@@ -1,6 +1,5 @@
 """Runs a policy in an env, inside one compiled loop."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,12 +7,8 @@ import jax
 from jaxvec import seeds
 from jaxvec.arguments import check_count
 from jaxvec.core import Info, State, TimeStep, VecEnv, check_vec_env
+from jaxvec.policies import NO_CARRY, Policy, run_loop, with_carry
 from jaxvec.pytrees import PyTree, Struct
-
-Policy = Callable[..., Any]
-
-# None is a fair carry for a policy that wants the whole `TimeStep`, so it cannot mean "no carry".
-NO_CARRY: Any = object()
 
 
 class Trajectory(Struct):
@@ -52,8 +47,17 @@ def rollout(
     """
     check_vec_env("rollout", env)
     act, first_carry = with_carry(policy, carry)
-    keys = jax.random.split(seeds.as_key(key), check_count("steps", steps, low=0))
+    steps, key = check_count("steps", steps, low=0), seeds.as_key(key)
+    if not isinstance(ts, TimeStep):
+        raise TypeError(f"rollout takes `state, ts` as reset gave them; ts is {type(ts).__name__}.")
+    env.placement.check_room("This trajectory", (ts.obs, ts.final_obs, ts.reward, key), steps)
+    *results, last = run_loop(_roll, env, steps, act, key, first_carry, ts, state)
+    return tuple(results) if carry is NO_CARRY else (*results, last)
 
+
+def _roll(
+    env: VecEnv, steps: int, act: Policy, key: jax.Array, carry: PyTree, ts: TimeStep, state: State
+) -> tuple[State, TimeStep, Trajectory, PyTree]:
     def step(loop: Any, key: jax.Array) -> tuple[Any, Trajectory]:
         state, seen, carry = loop
         carry, action, extras = act(key, carry, seen)
@@ -61,13 +65,6 @@ def rollout(
         outcome = (ts.reward, ts.terminated, ts.truncated, ts.final_obs, ts.valid, ts.info)
         return (state, ts, carry), Trajectory(seen.obs, seen.first, action, extras, *outcome)
 
-    (state, ts, last), trajectory = env.run(jax.lax.scan, step, (state, ts, first_carry), keys)
-    return (state, ts, trajectory) if carry is NO_CARRY else (state, ts, trajectory, last)
-
-
-def with_carry(policy: Policy, carry: PyTree) -> tuple[Policy, PyTree]:
-    if not callable(policy):
-        raise TypeError(f"The policy must be a function, got {policy!r}.")
-    if carry is not NO_CARRY:
-        return policy, carry
-    return lambda key, carry, ts: (carry, policy(key, ts.obs), None), None
+    keys = jax.random.split(key, steps)
+    (state, ts, carry), trajectory = jax.lax.scan(step, (state, ts, carry), keys)
+    return state, ts, trajectory, carry

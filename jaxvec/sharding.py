@@ -60,6 +60,7 @@ class Spread(Placement):
         self.other_axes = tuple(name for name in mesh.axis_names if name not in axes)
         self.blocks = int(np.prod([mesh.shape[name] for name in axes]))
         self.label = f", shards={self.blocks}"
+        self.processes = len({device.process_index for device in mesh.devices.flat})
         if spare := num_envs % self.blocks:
             sizes = [n for n in (num_envs - spare, num_envs - spare + self.blocks) if n]
             raise ValueError(
@@ -117,7 +118,7 @@ class Spread(Placement):
         def alone(rows: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
             return host_call(fn, like, *rows, *shared, **settings)
 
-        several = self.mesh.size > len(self._blocks_by_process)
+        several = self.mesh.size > self.processes
         call = partial(self._through_leader, fn, like, settings) if several else alone
         return self._map(call, (P(self.axes), P()))(list(rows), list(shared))
 

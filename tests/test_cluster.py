@@ -57,6 +57,7 @@ def test_two_processes_match_one_and_neither_outlives_the_other(devices, tmp_pat
     assert sorted(rows[0] + rows[1]) == sorted(*episodes(tmp_path / "alone" / "pure"))
 
 
+@pytest.mark.training
 def test_data_parallel_ppo_learns(tmp_path):
     def arguments(address, index):
         where = ["--coordinator", address, "--processes", 2, "--index", index]

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.usefixtures("lenient")
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.mark.training
 @pytest.mark.parametrize(
     ("example", "arguments", "least"),
     [
@@ -57,10 +58,12 @@ def test_atari_is_scored_once_a_game_with_unclipped_rewards():
     assert seen.done.sum() >= 3 * stats["count"]
 
 
+@pytest.mark.training
 def test_dqn():
     assert dqn.main() > -200
 
 
+@pytest.mark.training
 def test_recurrent():
     assert recurrent.main() > 400
 

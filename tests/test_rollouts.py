@@ -1,3 +1,5 @@
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -79,3 +81,39 @@ def test_a_population_is_evaluated_under_vmap():
         return jv.evaluate(env, lambda key, obs: jnp.full((2, 1), action), 0, 3).returns
 
     assert jax.vmap(returns)(jnp.array([0.0, 1.0])).tolist() == [[6] * 3, [9] * 3]
+
+
+def test_eager_calls_see_new_weights_and_compile_only_for_new_code():
+    env = jv.make("Pendulum-v1", 4)
+    state, ts = env.reset(0)
+
+    def acts(policy):
+        return jv.rollout(env, lambda *_: policy(), state, ts, 0, 2)[2].action[1, 0, 0]
+
+    def scaled(weight, number):
+        weights = jnp.full((4, 1), weight)
+        return acts(lambda: jax.nn.relu(weights * number)), len(env.compiled_loops)
+
+    assert [scaled(1.0, 1.0), scaled(2.0, 1.0), scaled(2.0, 3.0)] == [(1, 1), (2, 1), (6, 2)]
+    for value in (1, 2):
+        table = np.full((2000, 1), value, np.float32)
+        assert acts(jax.jit(lambda table=table: jnp.sort(table, 0)[:4])) == value
+        fetch = partial(jax.pure_callback, table[:4].copy, table[:4])
+        assert acts(fetch) == value
+
+
+def test_a_carry_may_start_as_a_python_number():
+    env = jv.make("Pendulum-v1", 1)
+
+    def policy(key, carry, ts):
+        return carry + jnp.float32(0.5), jnp.zeros((1, 1)), None
+
+    assert jv.rollout(env, policy, *env.reset(0), 0, 4, carry=0)[3] == 2
+
+
+def test_what_cannot_fit_in_memory_is_refused():
+    env = jv.make("CartPole-v1", 4096)
+    with pytest.raises(MemoryError, match="trajectory needs"):
+        jv.rollout(env, lambda key, _: env.sample_action(key), *env.reset(0), 0, 10**9)
+    with pytest.raises(MemoryError, match="batch needs"):
+        jv.FrameStack(jv.make("CartPole-v1", 10**9), 1000).reset(0)

@@ -25,6 +25,7 @@ from jaxvec.host.buffers import Buffers, Plan
 from jaxvec.host.group import Factory
 from jaxvec.host.runner import Infos
 from jaxvec.host.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
+from jaxvec.memory import check_room
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -113,11 +114,7 @@ class Pool:
 
     def attach(self, plan: Plan) -> Buffers:
         size = self._header + plan.nbytes
-        if size > (installed := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-            raise MemoryError(
-                f"This batch needs {size:,} bytes of shared memory, and the machine has "
-                f"{installed:,}. Lower num_envs."
-            )
+        check_room("This batch's shared memory", size, "Lower num_envs.")
         self._memory.truncate(size)
         self._ask("attach", plan, self._header)
         memory = memoryview(mmap.mmap(self._memory.fileno(), 0))[self._header :]

@@ -1,0 +1,10 @@
+"""Refuses what cannot fit in memory: the operating system would kill the process instead."""
+
+import psutil
+
+
+def check_room(what: str, size: int, remedy: str) -> None:
+    if size > (installed := psutil.virtual_memory().total):
+        raise MemoryError(
+            f"{what} needs {size:,} bytes, and this machine has {installed:,}. {remedy}"
+        )
