@@ -294,11 +294,16 @@ class VecEnv:
             return state, ts.replace(first=self._flags(False), reset_info=info)
 
         mask = ts.done if self.autoreset == "same_step" else state.idle
-        state, obs, info = self._restart(state, mask, Request(state.streams, auto=True))
-        ts = ts.replace(obs=select(mask, obs, ts.obs), first=mask, reset_info=info)
+        state, obs, info = self.placement.update_if_any(self._reopen, mask, (state, ts.obs, None))
+        ts = ts.replace(obs=obs, first=mask, reset_info=info)
         if self.autoreset == "next_step":
             return state.replace(idle=ts.done), ts.replace(final_obs=ts.obs)
         return state, ts
+
+    def _reopen(self, mask: jax.Array, old: tuple[State, PyTree, None]) -> Opened:
+        state, last_obs, _ = old
+        state, obs, info = self._restart(state, mask, Request(state.streams, auto=True))
+        return state, select(mask, obs, last_obs), info
 
     def _settle(self, ts: TimeStep, active: jax.Array) -> TimeStep:
         """Turn what the hooks returned into a step in which idle lanes did nothing."""

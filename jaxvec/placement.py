@@ -7,7 +7,7 @@ import jax
 
 from jaxvec import varying
 from jaxvec.callback import HostFunction, host_call
-from jaxvec.compiler import tuned
+from jaxvec.compiler import tuned, update_if_any
 from jaxvec.memory import check_room
 from jaxvec.pytrees import PyTree
 
@@ -40,6 +40,10 @@ class Placement:
     def lanewise(self, fn: Function) -> Function:
         """Return `fn`, run on each device's own lanes. Its arrays all have a lane axis."""
         return fn
+
+    def update_if_any(self, fn: Callable[..., PyTree], mask: jax.Array, old: PyTree) -> PyTree:
+        """Return `fn(mask, old)`, and skip it for an empty mask where that is quicker."""
+        return update_if_any(fn, mask, old)
 
     def once(self, mask: jax.Array) -> jax.Array:
         """Within `lanewise`, clear `mask` on all but one of the devices that hold its lanes."""

@@ -88,6 +88,9 @@ class Spread(Placement):
     def lanewise(self, fn: Any) -> Any:
         return self._map(tuned(fn), P(self.axes))
 
+    def update_if_any(self, fn: Callable[..., PyTree], mask: jax.Array, old: PyTree) -> PyTree:
+        return fn(mask, old)  # To skip it, the devices would have to agree.
+
     def once(self, mask: jax.Array) -> jax.Array:
         return mask & (lax.axis_index(self.other_axes) == 0) if self.other_axes else mask
 

@@ -138,7 +138,9 @@ def clamp_discrete(space: Space, action: PyTree) -> PyTree:
 def like(constant: Any, batch: jax.Array) -> np.ndarray:
     """Give one lane's constant the dtype and rank of `batch`, so that nothing is promoted."""
     array = np.asarray(constant).astype(batch.dtype)
-    return array.reshape((1,) * (batch.ndim - array.ndim) + array.shape)
+    return (
+        array if not array.ndim else array.reshape((1,) * (batch.ndim - array.ndim) + array.shape)
+    )
 
 
 def sample(space: Space, key: jax.Array) -> PyTree:

@@ -11,6 +11,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxvec import varying
+from jaxvec.compiler.flags import any_of, list_set, row
 from jaxvec.compiler.primitive import bind, trace, tuned
 from jaxvec.pytrees import PyTree, select
 
@@ -54,7 +55,34 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
     size = min(len(mask), GROUP if cost > LIGHT else max(GROUP, min(LIGHT_GROUP, len(mask) // 64)))
     if cost <= CHEAP:
         return results.unflatten(everywhere(*operands))
-    return results.unflatten(bind(jax.make_jaxpr(everywhere)(*operands), operands, gathered))
+    plain = jax.make_jaxpr(everywhere)(*operands)
+    # For so few lanes, quick sines would take longer to compile than they save.
+    return results.unflatten(bind(plain, operands, gathered, quick_sines=False))
+
+
+def update_if_any(
+    fn: Callable[[jax.Array, PyTree], PyTree], mask: jax.Array, old: PyTree
+) -> PyTree:
+    """Return `fn(mask, old)`, which must equal `old` for an empty mask. A CPU then skips it.
+
+    A `None` that ends the tuple `old` stands for zeros.
+    """
+    jaxpr, captured, results = trace(fn, mask, old)
+    operands = [*captured, mask, *jax.tree.leaves(old)]
+    fixed, kept = len(captured) + 1, len(operands) - len(captured) - 1
+
+    def skipping(*operands: jax.Array) -> Arrays:
+        def once(carry: Any) -> Any:
+            new = core.jaxpr_as_fun(jaxpr)(*operands[:fixed], *carry[1][:kept])
+            return varying.alike((False, new), axes)
+
+        axes = varying.axes_of(operands)
+        zeros = [jnp.zeros(x.shape, x.dtype) for x in jaxpr.out_avals[kept:]]
+        start = any_of(operands[fixed - 1]), [*operands[fixed:], *zeros]
+        # A loop, unlike a conditional, leaves in place what it does not change.
+        return lax.while_loop(lambda carry: carry[0], once, varying.alike(start, axes))[1]
+
+    return results.unflatten(bind(jaxpr, operands, skipping))
 
 
 def reads_first(state: PyTree, results: PyTree) -> tuple[PyTree, PyTree]:
@@ -83,46 +111,28 @@ def _cost(jaxpr: core.Jaxpr) -> float:
 def _in_groups(
     mask: jax.Array, compute: Callable[[Arrays], Arrays], inputs: Arrays, old: Arrays, size: int
 ) -> Arrays:
-    lanes, count = tuned(_list_lanes)(mask)
+    lanes, count = tuned(list_set)(mask)
 
     def do_group(group: jax.Array, new: Arrays) -> Arrays:
         first = group * size
         filled = jnp.minimum(count - first, size)
 
         def gather(slot: jax.Array, rows: Arrays) -> Arrays:
-            return _copy_row(inputs, _row(lanes, first + slot), rows, slot)
+            return _copy_row(inputs, row(lanes, first + slot), rows, slot)
 
         rows = lax.fori_loop(0, filled, gather, [x[:size] for x in inputs])
         results = compute(rows)
 
         def scatter(slot: jax.Array, new: Arrays) -> Arrays:
-            return _copy_row(results, slot, new, _row(lanes, first + slot))
+            return _copy_row(results, slot, new, row(lanes, first + slot))
 
         return lax.fori_loop(0, filled, scatter, new)
 
     return lax.fori_loop(0, lax.div(count + (size - 1), jnp.int32(size)), do_group, old)
 
 
-def _list_lanes(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return the masked lanes' indices, padded, and their number."""
-
-    def visit(lane: jax.Array, found: tuple[jax.Array, jax.Array]) -> Any:
-        lanes, count = found
-        return _set_row(lanes, count, lane), count + _row(mask, lane).astype(count.dtype)
-
-    stop = jnp.where(mask.any(), jnp.int32(len(mask)), 0)
-    start, found = varying.alike(
-        (jnp.int32(0), (jnp.zeros(len(mask), jnp.int32), jnp.int32(0))), varying.axes_of(mask)
-    )
-    return lax.fori_loop(start, stop, visit, found)
-
-
 def _copy_row(sources: Arrays, source: jax.Array, targets: Arrays, target: jax.Array) -> Arrays:
-    return [_set_row(t, target, _row(s, source)) for s, t in zip(sources, targets, strict=True)]
-
-
-def _row(array: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+    return [_set_row(t, target, row(s, source)) for s, t in zip(sources, targets, strict=True)]
 
 
 def _set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:

@@ -19,8 +19,6 @@ from jaxvec.compiler import in_place, kernel, threefry, trig
 
 Flat = Callable[..., Sequence[jax.Array]]
 
-_QUICK_RULES = (*threefry.RULES, *trig.RULES) if kernel.TESTED_JAX else ()
-
 tuned_p = core.Primitive("jaxvec_tuned")
 tuned_p.multiple_results = True
 
@@ -45,11 +43,16 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[core.ClosedJaxpr, list[An
     return core.ClosedJaxpr(lifted, ()), list(closed.consts), jax.tree.structure(shapes)
 
 
-def bind(jaxpr: core.ClosedJaxpr, operands: Sequence[Any], on_cpu: Flat | None = None) -> Any:
+def bind(
+    jaxpr: core.ClosedJaxpr,
+    operands: Sequence[Any],
+    on_cpu: Flat | None = None,
+    quick_sines: bool = True,
+) -> Any:
     """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU."""
     if jaxpr.effects and jaxpr.effects != callback.effects():
         return core.jaxpr_as_fun(jaxpr)(*operands)
-    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu)
+    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, quick_sines=quick_sines)
 
 
 def _run(*args: Any, **params: Any) -> Any:
@@ -57,7 +60,7 @@ def _run(*args: Any, **params: Any) -> Any:
         return jax.jit(partial(tuned_p.bind, **params))(*args)
 
 
-def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, **_: Any) -> Any:
     """Differentiate the plain function, and keep zero tangents symbolic, as inlining it would."""
     moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
     moved: list[bool] = []
@@ -77,12 +80,14 @@ def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat |
     ]
 
 
-def _batch(axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+def _batch(
+    axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, **rest: Any
+) -> Any:
     def over_batch(fn: Flat) -> Flat:
         return jax.vmap(fn, tuple(dims), axis_name=axis.name, axis_size=axis.size)
 
     batched = jax.make_jaxpr(over_batch(core.jaxpr_as_fun(jaxpr)))(*args)
-    return bind(batched, args, on_cpu and over_batch(on_cpu)), [0] * len(jaxpr.out_avals)
+    return bind(batched, args, on_cpu and over_batch(on_cpu), **rest), [0] * len(jaxpr.out_avals)
 
 
 def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | None]:
@@ -92,7 +97,7 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
         return [False] * len(eqn.invars), None
     closed, on_cpu = eqn.params["jaxpr"], eqn.params["on_cpu"]
     jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, used, instantiate=on_cpu is not None)
-    params = {
+    params = eqn.params | {
         "jaxpr": core.ClosedJaxpr(jaxpr, closed.consts),
         "on_cpu": on_cpu and (lambda *args: list(compress(on_cpu(*args), used))),
     }
@@ -100,14 +105,16 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
     return needed, eqn.replace(invars=invars, outvars=outvars, params=params)
 
 
-def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
+def _lower(
+    ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, quick_sines: bool
+) -> Any:
     # XLA cannot split a kernel, or a loop over lanes, among devices.
     if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",) or callback.is_partitioned(
         ctx
     ):
         return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
     jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
-    return kernel.call(_with_quick_rules(ctx), args, _expanded(jaxpr))
+    return kernel.call(_with_quick_rules(ctx, quick_sines), args, _expanded(jaxpr))
 
 
 def _expanded(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:
@@ -117,16 +124,18 @@ def _expanded(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:
     return jax.jit(core.jaxpr_as_fun(jaxpr)).trace(*jaxpr.in_avals).lojax.jaxpr
 
 
-def _expand(*args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None) -> Any:
-    return bind(_expanded(jaxpr), args, on_cpu)
+def _expand(*args: Any, jaxpr: core.ClosedJaxpr, **rest: Any) -> Any:
+    return bind(_expanded(jaxpr), args, **rest)
 
 
-def _with_quick_rules(ctx: Any) -> Any:
+def _with_quick_rules(ctx: Any, quick_sines: bool) -> Any:
     module = ctx.module_context
-    rules = module.lowering_parameters.override_lowering_rules or ()
-    if set(_QUICK_RULES) <= set(rules):
+    old = module.lowering_parameters.override_lowering_rules or ()
+    callers = tuple(rule for rule in old if rule not in threefry.RULES + trig.RULES)
+    rules = callers + threefry.RULES + (trig.RULES if quick_sines else ())
+    if rules == old or not kernel.TESTED_JAX:
         return ctx
-    parameters = replace(module.lowering_parameters, override_lowering_rules=rules + _QUICK_RULES)
+    parameters = replace(module.lowering_parameters, override_lowering_rules=rules)
     # Fresh caches keep these rules out of the caller's own code.
     module = module.replace(
         lowering_parameters=parameters, lowering_cache={}, cached_primitive_lowerings={}
@@ -136,7 +145,7 @@ def _with_quick_rules(ctx: Any) -> Any:
 
 tuned_p.def_impl(_run)
 tuned_p.to_lojax = _expand  # type: ignore[method-assign]
-tuned_p.def_effectful_abstract_eval(lambda *_, jaxpr, on_cpu: (jaxpr.out_avals, jaxpr.effects))
+tuned_p.def_effectful_abstract_eval(lambda *_, jaxpr, **__: (jaxpr.out_avals, jaxpr.effects))
 ad.primitive_jvps[tuned_p] = _jvp
 batching.fancy_primitive_batchers[tuned_p] = _batch
 pe.dce_rules[tuned_p] = _prune

@@ -12,6 +12,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from jaxvec.compiler import kernel
+from jaxvec.compiler.flags import any_of
 
 # Up to here, the number of quarter turns times a 12-bit piece of pi/2 is exact in float32.
 LIMIT = 6400.0
@@ -58,7 +59,7 @@ def _define(name: str, operation: Any, quarter_turns_ahead: int) -> Any:
     mlir.register_lowering(native_p, lower_native)
 
     def quick(x: jax.Array) -> list[jax.Array]:
-        too_large = lax.reduce_or(lax.gt(lax.abs(x), np.float32(LIMIT)), tuple(range(x.ndim)))
+        too_large = any_of(lax.gt(lax.abs(x), np.float32(LIMIT)))
         polynomial = partial(_polynomial, quarter_turns_ahead=quarter_turns_ahead)
         return [lax.cond(too_large, native_p.bind, polynomial, x)]
 

@@ -1,7 +1,6 @@
 """Scales observations and rewards by running statistics."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -88,9 +87,7 @@ class NormalizeObservation(_Normalizer):
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
         inner, obs, info = self.env.restart(state.inner, mask, request)
-        learn = partial(self._learn, batch=self._boxes(obs), mask=mask)
-        # On most steps of long episodes nothing restarts.
-        moments = jax.lax.cond(mask.any(), learn, lambda same: same, state.moments)
+        moments = self._learn(state.moments, self._boxes(obs), mask)
         return state.replace(inner=inner, moments=moments), self._scale(moments, obs), info
 
     def _boxes(self, obs: PyTree) -> PyTree:
