@@ -136,9 +136,7 @@ class HostEnv(VecEnv):
         if np.array_equal(turn, self.link.turn):
             return state
         now = jnp.array(self.link.turn)
-        return jax.tree.map(
-            lambda x: now if np.array_equal(x, turn) else x, state
-        )
+        return jax.tree.map(lambda x: now if np.array_equal(x, turn) else x, state)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return tuple(self._reach("get_attr", name))
