@@ -7,6 +7,7 @@ import gymnasium
 import host_envs
 import jax
 import numpy as np
+import pygame
 import pytest
 from kit import build
 
@@ -72,8 +73,6 @@ def test_spaces_and_attributes():
         assert grid.shape == (320, 480, 3) and not grid[160:, 240:].any()
         assert (grid[160:, :240] == pictures[2]).all()
         assert env.render("human") is True
-        import pygame
-
         assert (pygame.surfarray.array3d(pygame.display.get_surface()).swapaxes(0, 1) == grid).all()
     assert env.closed and not pygame.display.get_init()
     batched = jv.to_baselines(cartpole, batched_spaces=True)

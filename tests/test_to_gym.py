@@ -7,6 +7,7 @@ import sys
 from functools import cache, partial
 
 import chex
+import envpool
 import gymnasium
 import host_envs
 import jax
@@ -322,8 +323,6 @@ def test_a_host_env_can_be_reached_and_recovers_from_a_failure():
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_envpool_can_be_exported():
-    import envpool
-
     with jv.to_gym(jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2))) as env:
         env.reset()
         assert env.step(GO)[-1]["elapsed_step"].tolist() == [1, 1]
