@@ -253,18 +253,18 @@ def test_jax_arrays_on_a_device():
 
 
 def test_an_env_on_two_devices():
-    lanes = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "lanes"), jax.P("lanes"))
-
-    class Spread(jv.Wrapper):
-        def start(self, request):
-            state, obs, info = self.env.start(request)
-            return jax.lax.with_sharding_constraint(state, lanes), obs, info
-
-    env = started(Spread(build("pure", num_envs=2, length=2)))
+    mesh = jax.make_mesh((2,), ("lanes",), devices=jax.devices()[:2])
+    env = started(jv.shard(jv.Monitor(build("pure", num_envs=2, length=2)), mesh))
     env.step(GO)[0][:] = 5
     obs, _, done, _, info = env.step(GO)
     assert (obs.tolist(), done.tolist(), info["final_obs"][1]) == ([0, 0], [True, True], 2)
     assert len(jax.tree.leaves(env.state)[0].devices()) == 2
+    env.step(GO)
+    assert env.reset(options={"reset_mask": np.array([True, False])})[0].tolist() == [0, 1]
+    env.set_attr("length", [1, 3])
+    assert env.step(GO)[2].tolist() == [True, False]
+    env.reset(seed=0)
+    assert jv.Monitor.stats(env.state)["count"] == 3
 
 
 def test_arrays_too_large_to_pack():

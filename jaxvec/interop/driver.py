@@ -24,6 +24,7 @@ from jaxvec.interop.infos import NOTHING, Report, add_rows
 from jaxvec.interop.lanes import HostLanes, PureLanes
 from jaxvec.interop.program import Layout, Packed, Program, Results
 from jaxvec.pytrees import PyTree
+from jaxvec.sharding import Spread
 from jaxvec.vector import PureEnv, PureState
 from jaxvec.wrappers.monitor import Monitor
 
@@ -237,7 +238,8 @@ class Driver:
     def _keep(self, state: State, ts: TimeStep) -> Results:
         leaves, structure = jax.tree.flatten((state, ts))
         devices = {d for leaf in leaves if isinstance(leaf, jax.Array) for d in leaf.devices()}
-        platform = devices.pop().platform if len(devices) == 1 else None
+        is_sharded = len(devices) > 1 or isinstance(self.env.placement, Spread)
+        platform = None if is_sharded else devices.pop().platform
         hands_over = self.arrays.takes_jax(platform, ts.obs)
         # A partial reset shows the other lanes' observations again, which the caller may have
         # written over. The classic interfaces have no such reset.

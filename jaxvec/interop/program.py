@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     structure: Any
     # The shapes and dtypes of the leaves of `(state, ts)`.
     leaves: tuple[jax.ShapeDtypeStruct, ...]
-    # None when the env is spread over several devices.
+    # None when the env is sharded.
     platform: str | None
     # Whether finished lanes are reset within the step, whatever the env's own mode.
     same_step: bool
