@@ -10,6 +10,10 @@ import jaxvec as jv
 pytestmark = pytest.mark.usefixtures("lenient")
 
 
+def as_one_agent(env):
+    return wrappers.MultiToSingleWrapper(env) if env.reward_spec.shape else env
+
+
 def as_dicts(obs):
     return {k: as_dicts(v) for k, v in obs._asdict().items()} if isinstance(obs, tuple) else obs
 
@@ -19,8 +23,7 @@ def as_dicts(obs):
     [("Maze-v0", False), ("LevelBasedForaging-v0", True)],
 )
 def test_transitions_are_jumanjis(id, truncates):
-    native = jumanji.make(id, time_limit=5)
-    native = wrappers.MultiToSingleWrapper(native) if native.reward_spec.shape else native
+    native = as_one_agent(jumanji.make(id, time_limit=5))
     states, actions, ts = play(jv.from_jumanji(wrappers.VmapAutoResetWrapper(native)), 12)
     _, theirs = jax.jit(jax.vmap(native.step))(states, actions)
     assert_close(
@@ -43,3 +46,10 @@ def test_an_adapted_env_passes_the_check_under_wrappers():
 def test_a_reward_for_each_agent_is_refused():
     with pytest.raises(ValueError, match="MultiToSingleWrapper"):
         jv.from_jumanji(jumanji.make("LevelBasedForaging-v0"))
+
+
+# Sokoban downloads its levels.
+@pytest.mark.parametrize("id", sorted(jumanji.registered_environments() - {"Sokoban-v0"}))
+def test_every_env_fits_the_engine(id):
+    env = jv.vectorize(jv.from_jumanji(as_one_agent(jumanji.make(id))), 2)
+    jax.eval_shape(env.reset, jax.random.key(0))
