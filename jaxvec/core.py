@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from jaxvec import hooks, seeds, spaces, varying
@@ -139,9 +140,8 @@ class VecEnv:
     def __init__(
         self, num_envs: int, autoreset: Autoreset, observation_space: Space, action_space: Space
     ) -> None:
-        check_choice("autoreset", autoreset, get_args(Autoreset))
         self.num_envs = check_count("num_envs", num_envs, high=MAX_ENVS)
-        self.autoreset = autoreset
+        self.autoreset = as_autoreset(autoreset)
         self.single_observation_space = observation_space
         self.single_action_space = action_space
 
@@ -178,6 +178,7 @@ class VecEnv:
 
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
         """Step every lane, and reset those that the autoreset mode says to."""
+        check_argument("state", state, State)
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
         return self.run(self._compiled["_step"], state, action)
 
@@ -192,6 +193,7 @@ class VecEnv:
         fields: Mapping[str, PyTree] | None = None,
     ) -> tuple[State, TimeStep]:
         """Restart the masked lanes, dropping their unfinished episodes, and leave the others."""
+        check_argument("ts", ts, TimeStep)
         mask = jnp.asarray(mask)
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise ValueError(
@@ -435,10 +437,7 @@ class VecEnv:
         return f"{stack}, {self.num_envs} lanes, {self.autoreset}"
 
     def _check_state(self, state: State) -> None:
-        if not isinstance(state, State):
-            raise TypeError(
-                f"Expected the state that reset() returned, got {type(state).__name__}."
-            )
+        check_argument("state", state, State)
         if state.made_by != self._signature():
             raise ValueError(
                 f"This state belongs to another env ({state.made_by}), not to this one "
@@ -515,6 +514,19 @@ class Wrapper(VecEnv):
 
     def _check_hooks(self, request: Request) -> None:
         hooks.check_complete(self, Wrapper, request)
+
+
+def as_autoreset(mode: Any) -> Autoreset:
+    name = mode.name.lower() if isinstance(mode, AutoresetMode) else mode
+    check_choice("autoreset", name, get_args(Autoreset))
+    return cast(Autoreset, name)
+
+
+def check_argument(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"Expected the `{name}` of `state, ts = env.reset(seed)`, got {type(value).__name__}."
+        )
 
 
 def check_vec_env(user: str, env: Any) -> VecEnv:

@@ -4,14 +4,14 @@ import math
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import gymnasium
 import loky
 
-from jaxvec.arguments import check_choice, check_count, check_real
+from jaxvec.arguments import check_count, check_real
 from jaxvec.bridge import HostEnv, InfoKeys, ReadyEnv
-from jaxvec.core import Autoreset, VecEnv
+from jaxvec.core import Autoreset, Env, VecEnv, as_autoreset
 from jaxvec.errors import UnknownEnvError
 from jaxvec.host.group import Factory, Group
 from jaxvec.host.pool import Pool
@@ -43,6 +43,7 @@ def from_gym(
         autoreset: By default "same_step", or a ready vector env's own mode.
         **make_kwargs: Passed to `gymnasium.make`, or to each factory.
     """
+    autoreset = autoreset and as_autoreset(autoreset)
     if isinstance(env, gymnasium.vector.VectorEnv):
         if workers or make_kwargs:
             raise TypeError(
@@ -51,7 +52,6 @@ def from_gym(
         return _from_vector(env, num_envs, info_keys, autoreset)
 
     autoreset = autoreset or "same_step"
-    check_choice("autoreset", autoreset, get_args(Autoreset))
     timeout = math.inf if timeout is None else check_real("timeout", timeout, 1e-3, math.inf)
     factories = [partial(factory, **make_kwargs) for factory in _factories(env, num_envs)]
     cores = loky.cpu_count()
@@ -70,6 +70,8 @@ def from_gym(
 def _factories(env: Any, num_envs: int | None) -> list[Factory]:
     if num_envs is not None:
         num_envs = check_count("num_envs", num_envs, high=MAX_HOST_ENVS)
+    if isinstance(env, Env | VecEnv) or (isinstance(env, type) and issubclass(env, Env)):
+        raise TypeError(f"{env!r} is jaxvec's own. Batch an Env with jv.vectorize(env, num_envs).")
     if isinstance(env, str):
         env = partial(gymnasium.make, _find_spec(env))
     if callable(env):

@@ -19,14 +19,31 @@ Policy = Callable[..., Any]
 NO_CARRY: Any = object()
 
 _KEPT_LOOPS = 8
+_KINDS = (
+    "A policy is `policy(key, obs) -> action`, or given `carry=`, "
+    "`policy(key, carry, ts) -> (carry, action, extras)`."
+)
 
 
 def with_carry(policy: Policy, carry: PyTree) -> tuple[Policy, PyTree]:
+    """Return a policy of the kind that has a carry, and its first carry."""
     if not callable(policy):
-        raise TypeError(f"The policy must be a function, got {policy!r}.")
-    if carry is not NO_CARRY:
-        return policy, carry
-    return lambda key, carry, ts: (carry, policy(key, ts.obs), None), None
+        raise TypeError(f"The policy must be a function, got {policy!r}. {_KINDS}")
+
+    def act(key: jax.Array, memory: PyTree, ts: TimeStep) -> Any:
+        try:
+            result = policy(key, ts.obs) if carry is NO_CARRY else policy(key, memory, ts)
+        except TypeError as error:
+            if "positional argument" in str(error):
+                error.add_note(_KINDS)
+            raise
+        if carry is NO_CARRY:
+            return None, result, None
+        if not (isinstance(result, tuple) and len(result) == 3):
+            raise TypeError(f"The policy did not return three values. {_KINDS}")
+        return result
+
+    return act, None if carry is NO_CARRY else carry
 
 
 def run_loop(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -62,10 +63,23 @@ def make(
     entry = registry[id]
     if isinstance(entry.build, type) and issubclass(entry.build, Env):
         check_names(fields, [field.name for field in fields_of(entry.build)], f"field of {id}")
+        if id in BUILT_IN:
+            _check_numbers(entry.build, fields)
     env = vectorize(entry.build(**entry.fields | fields), num_envs, autoreset=autoreset)
     origins[env] = id, fields
     limit = entry.max_episode_steps if max_episode_steps is None else _limit(max_episode_steps)
     return env if limit is None else TimeLimit(env, limit)
+
+
+def _check_numbers(cls: type[Env], values: dict[str, Any]) -> None:
+    for field in fields_of(cls):
+        value = values.get(field.name, 0)
+        is_number = isinstance(value, Real) or getattr(value, "shape", None) == ()
+        if type(field.default) is float and not is_number:
+            raise TypeError(
+                f"{field.name} must be one number, got {value!r}. For one a lane, use "
+                f"env.reset(seed, fields={{{field.name!r}: array}})."
+            )
 
 
 def _limit(steps: int | None) -> int | None:

@@ -6,7 +6,7 @@ import jax
 
 from jaxvec import seeds
 from jaxvec.arguments import check_count
-from jaxvec.core import Info, State, TimeStep, VecEnv, check_vec_env
+from jaxvec.core import Info, State, TimeStep, VecEnv, check_argument, check_vec_env
 from jaxvec.policies import NO_CARRY, Policy, run_loop, with_carry
 from jaxvec.pytrees import PyTree, Struct
 
@@ -48,8 +48,7 @@ def rollout(
     check_vec_env("rollout", env)
     act, first_carry = with_carry(policy, carry)
     steps, key = check_count("steps", steps, low=0), seeds.as_key(key)
-    if not isinstance(ts, TimeStep):
-        raise TypeError(f"rollout takes `state, ts` as reset gave them; ts is {type(ts).__name__}.")
+    check_argument("ts", ts, TimeStep)
     env.placement.check_room("This trajectory", (ts.obs, ts.final_obs, ts.reward, key), steps)
     *results, last = run_loop(_roll, env, steps, act, key, first_carry, ts, state)
     return tuple(results) if carry is NO_CARRY else (*results, last)

@@ -39,7 +39,7 @@ def shard(env: E, mesh: Mesh | None = None, axis: str | Sequence[str] | None = N
         raise TypeError(f"mesh must be a jax.sharding.Mesh, as from jax.make_mesh; got {mesh!r}.")
     if axis is None and len(mesh.axis_names) > 1:
         raise ValueError(f"Say which of the mesh's axes {mesh.axis_names} holds the lanes: axis=.")
-    axes = mesh.axis_names if axis is None else (axis,) if isinstance(axis, str) else tuple(axis)
+    axes = mesh.axis_names if axis is None else tuple(np.atleast_1d(axis).tolist())
     check_names(axes, mesh.axis_names, "mesh axis")
     return env.placed(Spread(mesh, axes, env.num_envs))
 

@@ -34,6 +34,8 @@ from jaxvec.seeds import STEP_STRIDE, Seeds, Streams
 
 def vectorize(env: Env, num_envs: int, *, autoreset: Autoreset = "same_step") -> VecEnv:
     """Return a batch of `num_envs` lanes of `env`, with no time limit."""
+    if isinstance(env, VecEnv):
+        raise TypeError(f"{env!r} is already a batch. For another size, vectorize its `.model`.")
     if not isinstance(env, Env):
         is_class = isinstance(env, type) and issubclass(env, Env)
         hint = f"write {env.__name__}()" if is_class else "for a Gymnasium env, use jv.from_gym"
@@ -84,7 +86,8 @@ class PureEnv(VecEnv):
         return _wrap_keys(self._own(state).lanes)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
-        lanes = check_lanes(lanes, self.num_envs)
+        if not (lanes := check_lanes(lanes, self.num_envs)):
+            raise ValueError("lanes is empty: name at least one, or leave it out.")
         own, pictures = self.placement.fetch(self._own(state), lanes), []
         for lane in range(len(lanes)):
             one = jax.tree.map(lambda leaf, lane=lane: leaf[lane], own)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Text
+from gymnasium.vector import AutoresetMode
 from kit import Counter, Echo, Mirror, build, lane, play
 from scipy import stats
 
@@ -80,6 +81,10 @@ def test_render_draws_each_lane_with_its_fields():
     assert env.render(state, [2, 0])[:, 0, 0, 0].tolist() == [31, 11]
 
 
+def test_gymnasiums_names_for_the_modes_are_taken(backend):
+    assert build(backend, autoreset=AutoresetMode.NEXT_STEP).autoreset == "next_step"
+
+
 def test_register_and_make():
     jv.register("Counter-v0", Counter, max_episode_steps=2, length=5)
     assert lane(play(jv.make("Counter-v0"), 2)[1].truncated) == [False, True]
@@ -98,6 +103,16 @@ def test_register_and_make():
         (lambda: jv.make("CartPole-v1", 2.0), "must be a Python int"),
         (lambda: jv.make("CartPole-v1", autoreset="on"), "'same_step'"),
         (lambda: jv.make("CartPole-v1", max_episode_steps=0), "-1 for none"),
+        (lambda: jv.make("CartPole-v1", 2, gravity=[9, 8]), "one a lane, use env.reset"),
+        (lambda: jv.make("CartPole-v1", gravity="9"), "one number"),
+        (lambda: jv.vectorize(build("pure"), 2), "already a batch"),
+        (lambda: jv.from_gym(Counter), "jv.vectorize"),
+        (lambda: jv.ClipReward(build("pure"), (-1, 1)), "low must be a number"),
+        (lambda: jv.shard(build("pure"), axis=0), "not a mesh axis"),
+        (lambda: build("pure").step([0], build("pure").reset(0)[0]), "`state`.*got list"),
+        (lambda: build("pure").reset_where(None, [True], None), "`ts`.*got list"),
+        (lambda: jv.evaluate(build("pure"), lambda obs: obs, 0, 1), r"policy\(key, obs\)"),
+        (lambda: jv.evaluate(build("pure"), lambda *_: 0, 0, 1, carry=0), "three values"),
         (lambda: jv.vectorize(Counter, 2), r"write Counter\(\)"),
         (lambda: jv.Monitor(Counter()), "jv.vectorize"),
         (lambda: build("pure").reset(0, options={}), "fields="),

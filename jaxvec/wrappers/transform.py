@@ -10,6 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten_space
 
 from jaxvec import spaces
+from jaxvec.arguments import check_real
 from jaxvec.core import Opened, Request, TimeStep, VecEnv, Wrapper, check_vec_env
 from jaxvec.host.layout import leaves, map_space
 from jaxvec.wrappers.boxes import bounds, map_boxes
@@ -81,6 +82,9 @@ class ClipReward(TransformReward):
     def __init__(self, env: VecEnv, low: float | None = None, high: float | None = None) -> None:
         if low is None and high is None:
             raise ValueError("ClipReward needs `low`, `high` or both.")
+        for name, bound in {"low": low, "high": high}.items():
+            if bound is not None and not isinstance(bound, jax.Array):
+                check_real(name, bound, -np.inf, np.inf)
         if low is not None and high is not None and not low <= high:
             raise ValueError(f"ClipReward needs low <= high, got {low} and {high}.")
         super().__init__(env, lambda reward: jnp.clip(reward, low, high))
