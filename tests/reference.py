@@ -13,6 +13,7 @@ from gymnasium.spaces import Box
 from kit import Echo
 
 import jaxvec as jv
+from jaxvec.vector import PureEnv
 
 
 class Repeat(gymnasium.Wrapper):
@@ -167,16 +168,18 @@ class Lane:
             self.now |= result
 
 
-def check_against_model(backend, mode, names, lengths, script):
-    """Run `script`, in which None is a step and a list is a `reset_where` mask, on both sides."""
-    models = [host_envs.Echo(length) for length in lengths]
+def make_echoes(backend, mode, lengths):
     if backend == "pure":
-        env = jv.vectorize(Echo(), len(lengths), autoreset=mode)
-        arguments = {"fields": {"length": lengths}}
-    else:
-        factories = [partial(host_envs.Echo, length) for length in lengths]
-        workers = 2 if backend == "pool" else 0
-        env, arguments = jv.from_gym(factories, workers=workers, info_keys="t", autoreset=mode), {}
+        return jv.vectorize(Echo(), len(lengths), autoreset=mode)
+    factories = [partial(host_envs.Echo, length) for length in lengths]
+    workers = 2 if backend == "pool" else 0
+    return jv.from_gym(factories, workers=workers, info_keys="t", autoreset=mode)
+
+
+def check_against_model(env, names, lengths, script):
+    """Run `script`, in which None is a step and a list is a `reset_where` mask, on both sides."""
+    models, mode = [host_envs.Echo(length) for length in lengths], env.autoreset
+    arguments = {"fields": {"length": lengths}} if isinstance(env, PureEnv) else {}
     for pair in (WRAPPERS[name] for name in names):
         if pair.suits(env):
             env, models = pair.ours(env), [pair.theirs(model) for model in models]
@@ -185,23 +188,22 @@ def check_against_model(backend, mode, names, lengths, script):
     lanes = [Lane(model, mode) for model in models]
     env.action_space.seed(0)
 
-    with env:
-        state, ts = first = env.reset(0, **arguments)
+    state, ts = first = env.reset(0, **arguments)
+    _compare(ts, lanes)
+    for mask in script:
+        if mask is None:
+            action = env.action_space.sample()
+            state, ts = env.step(state, action)
+            for model, own in zip(lanes, action, strict=True):
+                model.step(own)
+        else:
+            state, ts = env.reset_where(state, ts, mask)
+            for index in np.flatnonzero(mask):
+                lanes[index].open()
         _compare(ts, lanes)
-        for mask in script:
-            if mask is None:
-                action = env.action_space.sample()
-                state, ts = env.step(state, action)
-                for model, own in zip(lanes, action, strict=True):
-                    model.step(own)
-            else:
-                state, ts = env.reset_where(state, ts, mask)
-                for index in np.flatnonzero(mask):
-                    lanes[index].open()
-            _compare(ts, lanes)
-            assert jax.tree.map(jax.typeof, (state, ts)) == jax.tree.map(jax.typeof, first)
-            if "Monitor" in names:
-                np.testing.assert_array_equal(ts.info["_episode"], ts.done)
+        assert jax.tree.map(jax.typeof, (state, ts)) == jax.tree.map(jax.typeof, first)
+        if "Monitor" in names:
+            np.testing.assert_array_equal(ts.info["_episode"], ts.done)
 
     assert all(np.asarray(leaf).dtype.kind in "biuf" for leaf in jax.tree.leaves(state))
     episodes = [episode for model in lanes for episode in model.episodes]

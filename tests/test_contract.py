@@ -1,12 +1,16 @@
 """Every backend, wrapper and autoreset mode is held to one model of an episode."""
 
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import WRAPPERS, check_against_model
+from reference import WRAPPERS, check_against_model, make_echoes
 
 import jaxvec as jv
 
+LENGTHS = [1, 3, 5]
 STEP = None
 SCRIPT = [STEP] * 4 + [[True, False, True]] + [STEP] * 6 + [[False, True, False]] + [STEP] * 3
 
@@ -17,10 +21,18 @@ def test_every_wrapper_is_in_the_suite():
     assert wrappers - {"EpisodeWrapper"} == set(WRAPPERS)
 
 
+@pytest.fixture(scope="module")
+def pools():
+    """Workers take a while to start, so each mode's serve every wrapper."""
+    with ExitStack() as stack:
+        yield cache(lambda mode: stack.enter_context(make_echoes("pool", mode, LENGTHS)))
+
+
 @pytest.mark.parametrize("name", WRAPPERS)
 @pytest.mark.parametrize("backend", ["pure", "host", "pool"])
-def test_wrapper_follows_the_model(backend, name, mode):
-    check_against_model(backend, mode, [name], [1, 3, 5], SCRIPT)
+def test_wrapper_follows_the_model(backend, name, mode, pools):
+    env = pools(mode) if backend == "pool" else make_echoes(backend, mode, LENGTHS)
+    check_against_model(env, [name], LENGTHS, SCRIPT)
 
 
 @settings(max_examples=25)
@@ -36,4 +48,4 @@ def test_wrapper_follows_the_model(backend, name, mode):
 )
 @pytest.mark.parametrize("backend", ["pure", "host"])
 def test_random_stacks_follow_the_model(backend, mode, names, lengths, script):
-    check_against_model(backend, mode, names, lengths, script)
+    check_against_model(make_echoes(backend, mode, lengths), names, lengths, script)
