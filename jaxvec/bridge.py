@@ -26,7 +26,7 @@ from jaxvec.host.ready import ReadyVector
 from jaxvec.host.runner import Runner
 from jaxvec.host.shares import Shares
 from jaxvec.placement import Placement
-from jaxvec.pytrees import is_traced, is_tracing
+from jaxvec.pytrees import is_eager, is_tracing
 from jaxvec.seeds import Seeds, Streams
 
 InfoKeys = str | Iterable[str] | Mapping[str, Space]
@@ -42,6 +42,7 @@ class HostEnv(VecEnv):
 
     # False where `visit` cannot get at the single envs.
     has_lane_objects = True
+    run_waits = True
 
     def __init__(
         self,
@@ -242,7 +243,7 @@ class HostEnv(VecEnv):
         self.link.failure = None
         try:
             result = fn(*args)
-            return result if is_traced(result) else jax.block_until_ready(result)
+            return jax.block_until_ready(result) if is_eager() else result
         except (jax.errors.JaxRuntimeError, ValueError):
             if self.link.failure is None:
                 raise

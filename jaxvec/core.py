@@ -20,6 +20,7 @@ from jaxvec.pytrees import (
     Struct,
     conform,
     describe,
+    is_eager,
     overlay,
     select,
     select_shared,
@@ -135,6 +136,8 @@ class VecEnv:
     controls_lanes = True
     # False where seeding was done for good when the env was made.
     takes_seeds = True
+    # True where `run` waits for its results.
+    run_waits = False
     placement = Placement()
 
     def __init__(
@@ -180,7 +183,7 @@ class VecEnv:
         """Step every lane, and reset those that the autoreset mode says to."""
         check_argument("state", state, State)
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        return self.run(self._compiled["_step"], state, action)
+        return self.run(self._compiled["eager_step" if is_eager() else "_step"], state, action)
 
     def reset_where(
         self,
@@ -393,11 +396,12 @@ class VecEnv:
 
     @cached_property
     def _compiled(self) -> dict[str, Any]:
-        entry = self.placement.entry
+        entry, waits = self.placement.entry, self.unwrapped.run_waits
         return {
             "_reset": jax.jit(entry(self._reset)),
             "_reset_where": jax.jit(entry(self._reset_where)),
             "_step": jax.jit(entry(self._step, tune=True)),
+            "eager_step": jax.jit(self.placement.eager_entry(self._step, waited_for=waits)),
             "_sample_action": jax.jit(entry(self._sample_action, tune=True)),
         }
 

@@ -7,7 +7,7 @@ import jax
 
 from jaxvec import varying
 from jaxvec.callback import HostFunction, host_call
-from jaxvec.compiler import tuned, update_if_any
+from jaxvec.compiler import at_once, tuned, update_if_any
 from jaxvec.memory import check_room
 from jaxvec.pytrees import PyTree
 
@@ -30,6 +30,10 @@ class Placement:
             return varying.alike(fn(*varying.alike(args, axes), **kwargs), axes)
 
         return call
+
+    def eager_entry(self, fn: Callable[..., Any], *, waited_for: bool) -> Callable[..., Any]:
+        """Like `entry`, for a function that is called from Python, many times over."""
+        return at_once(fn, waited_for=waited_for) if jax.default_backend() == "cpu" else tuned(fn)
 
     def check_room(self, what: str, arrays: PyTree, copies: int = 1) -> None:
         """Refuse arrays that a CPU's memory cannot hold. An accelerator refuses them itself."""

@@ -11,7 +11,7 @@ from jax.extend import core
 
 from jaxvec.compiler.primitive import trace
 from jaxvec.core import TimeStep, VecEnv
-from jaxvec.pytrees import PyTree, is_traced, is_tracing
+from jaxvec.pytrees import PyTree, is_eager
 
 Policy = Callable[..., Any]
 
@@ -62,10 +62,10 @@ def run_loop(
     Those arrays become arguments, and the code that is left says which compiled loop to use.
     """
     plain, args = partial(loop, env, settings), (key, carry, ts, state)
-    if is_tracing() or is_traced(args) or jax.config.values["jax_disable_jit"]:
+    if not is_eager() or jax.config.values["jax_disable_jit"]:
         return env.run(plain, act, *args)
     jaxpr, captured, results = trace(lambda *xs: act(*xs), key, carry, ts)
-    if is_traced(captured) or not _keeps_types(carry, jaxpr) or not _text_says_all(jaxpr.jaxpr):
+    if not _keeps_types(carry, jaxpr) or not _text_says_all(jaxpr.jaxpr):
         return env.run(plain, act, *args)
     code = jax.jit(core.jaxpr_as_fun(jaxpr)).lower(*captured, *jax.tree.leaves(args[:3])).as_text()
 

@@ -6,12 +6,16 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import find_top_trace
 from jax.typing import ArrayLike
 
 from jaxvec.arguments import check_names
 
 T = TypeVar("T")
 PyTree = Any
+
+with jax.core.eval_context():
+    _EAGER = find_top_trace(())
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -132,6 +136,11 @@ def is_traced(tree: PyTree) -> bool:
 def is_tracing() -> bool:
     """Say whether operations are being staged, as under `jit` and `scan`."""
     return is_traced(jax.lax.neg(0))
+
+
+def is_eager() -> bool:
+    """Say whether no transformation at all is under way."""
+    return find_top_trace(()) is _EAGER
 
 
 def is_key(leaf: Any) -> bool:

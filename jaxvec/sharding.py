@@ -85,6 +85,9 @@ class Spread(Placement):
 
         return call
 
+    def eager_entry(self, fn: Callable[..., Any], *, waited_for: bool) -> Callable[..., Any]:
+        return self.entry(fn)
+
     def lanewise(self, fn: Any) -> Any:
         return self._map(tuned(fn), P(self.axes))
 

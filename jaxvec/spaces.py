@@ -55,7 +55,7 @@ def dtype_of(leaf: Any) -> Any:
 
 
 def is_float(leaf: Any) -> bool:
-    return np.issubdtype(leaf.dtype, np.floating)
+    return leaf.dtype.kind == "f"
 
 
 def shapes(space: Space, *batch: int) -> PyTree:
@@ -89,7 +89,7 @@ def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
     """Check a caller's batch of actions, and give it the space's dtypes."""
 
     def convert(leaf: Any, path: str, value: Any) -> Any:
-        if not isinstance(value, jax.Array):
+        if not isinstance(value, np.ndarray | jax.Array):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
         batch_shape = (num_envs, *leaf.shape)
         if value.shape != batch_shape:
@@ -97,10 +97,9 @@ def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
                 f"{path} has shape {value.shape}, but {num_envs} lanes of {leaf} take "
                 f"{batch_shape}: one action a lane, with the lane axis first."
             )
-        dtype = dtype_of(leaf)
-        if value.dtype.kind not in "biu" and not (
-            is_float(leaf) and jnp.issubdtype(value.dtype, jnp.floating)
-        ):
+        dtype, kind = dtype_of(leaf), value.dtype.kind
+        is_real = is_float(leaf) and (kind == "f" or jnp.issubdtype(value.dtype, jnp.floating))
+        if kind not in "biu" and not is_real:
             wanted = "real numbers" if is_float(leaf) else "integers, and nothing is rounded"
             raise TypeError(f"{path} is {value.dtype}, but {leaf} takes {wanted}.")
         if not is_float(leaf) and not isinstance(value, jax.core.Tracer):

@@ -23,7 +23,7 @@ TESTED_JAX = (0, 10, 2) <= jax.__version_info__ < (0, 13)
 MAX_ELEMENTS = 2**17
 
 # XLA turns a reduction of this many numbers into a library call.
-_LIBRARY_REDUCTION = 4096
+LIBRARY_REDUCTION = 4096
 
 _MARKS = "mhlo.frontend_attributes"
 _ELEMENTWISE = """
@@ -123,7 +123,7 @@ def _suits_kernel(op: Any) -> bool:
         return False  # Its body has one result: see `call`.
     if op.name == "stablehlo.reduce":
         reduced = op.operands[0].type
-        if str(reduced.element_type) != "i1" and math.prod(reduced.shape) >= _LIBRARY_REDUCTION:
+        if str(reduced.element_type) != "i1" and math.prod(reduced.shape) >= LIBRARY_REDUCTION:
             return False
     return op.name in OPERATIONS and all(
         isinstance(kind, ir.RankedTensorType)

@@ -68,12 +68,14 @@ def integer_bounds(leaf: Any, dtype: Any = np.int64) -> tuple[np.ndarray, np.nda
 
 def check_action(leaf: Space, path: str, batch: np.ndarray, dtype: Any) -> None:
     """Refuse discrete actions that are out of range, and integers that `dtype` cannot hold."""
-    if isinstance(leaf, Box):
+    if isinstance(leaf, Discrete):
+        wrong = (batch < int(leaf.start)) | (batch >= int(leaf.start) + int(leaf.n))
+    elif isinstance(leaf, Box):
         wrong = batch.astype(dtype) != batch
     else:
         low, high = integer_bounds(leaf)
         wrong = (batch < low) | (batch > high)
-    if wrong.any():
+    if np.count_nonzero(wrong):
         lane = np.argwhere(wrong)[0, 0]
         raise ValueError(f"{path} is {batch[lane]} in lane {lane}, which is outside {leaf}.")
 

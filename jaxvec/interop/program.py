@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxvec import spaces
+from jaxvec.compiler import at_once
 from jaxvec.core import State, TimeStep, VecEnv
 from jaxvec.host.layout import map_space
-from jaxvec.interop.dispatch import at_once
 from jaxvec.interop.packing import Packer, can_pack
 from jaxvec.interop.views import Viewer
 from jaxvec.pytrees import PyTree, zeros_like
@@ -74,7 +74,8 @@ class Program:
         self.pack = jax.jit(self._pack)
         self.state = jax.jit(lambda packed: self._packer.unpack(packed)[0])
         self.step, self.restart = (
-            jax.jit(at_once(fn) if on_cpu else fn) for fn in (self._step, self._restart)
+            jax.jit(at_once(fn, waited_for=True) if on_cpu else fn)
+            for fn in (self._step, self._restart)
         )
 
     def showing(self, obs: PyTree) -> TimeStep:

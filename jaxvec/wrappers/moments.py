@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxvec.compiler import sum_lanes
 from jaxvec.pytrees import PyTree, Struct, describe, is_traced, select
 from jaxvec.sums import Sum
 
@@ -28,14 +29,16 @@ class Moments(Struct):
 
     def including(self, batch: PyTree, mask: jax.Array) -> "Moments":
         """Merge in the masked lanes, by the formula of Chan, Golub and LeVeque (1979)."""
-        added = jnp.sum(mask, dtype=self.count.value.dtype)
+        added = sum_lanes(mask.astype(self.count.value.dtype))
         count = self.count.plus(added)
         total = jnp.where(added > 0, count.value, 1)
         old_share, new_share = self.count.value / total, added / total
 
         def merge(x: jax.Array, mean: Sum, var: Sum) -> tuple[Sum, Sum]:
             def average(values: jax.Array) -> jax.Array:
-                return select(mask, values, jnp.zeros_like(values)).sum(0) / jnp.maximum(added, 1)
+                return sum_lanes(select(mask, values, jnp.zeros_like(values))) / jnp.maximum(
+                    added, 1
+                )
 
             x = jax.lax.stop_gradient(x.astype(mean.value.dtype)) - mean.value[None]
             offset = average(x)

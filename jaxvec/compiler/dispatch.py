@@ -1,4 +1,4 @@
-"""Makes a compiled function quick to call on a CPU, for a caller that always waits for it."""
+"""Makes a compiled function quick to call on a CPU."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,19 +13,22 @@ from jaxvec import callback
 from jaxvec.compiler.primitive import bind, trace
 
 # A call that does not declare its callbacks. JAX dispatches a function that does in Python, many
-# times slower, so that `effects_barrier` can wait for it; here the caller has waited already.
+# times slower, so that `effects_barrier` can wait for it; this one's caller waits itself.
 _undeclared_p = core.Primitive("jaxvec_undeclared")
 _undeclared_p.multiple_results = True
 
 
-def at_once(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `tuned`, for `jit` alone. It does not work in place, which pays only inside a loop."""
+def at_once(fn: Callable[..., Any], *, waited_for: bool) -> Callable[..., Any]:
+    """Like `tuned`, for `jit` alone. It does not work in place, which pays only inside a loop.
+
+    `waited_for` promises that the caller always waits for the results.
+    """
 
     def call(*args: Any) -> Any:
         jaxpr, captured, structure = trace(fn, *args)
         first, *rest = jax.tree.leaves(args)
         operands = [*captured, _run_here(first), *rest]
-        if jaxpr.effects == callback.effects():
+        if waited_for and jaxpr.effects == callback.effects():
             return structure.unflatten(_undeclared_p.bind(*operands, jaxpr=jaxpr))
         return structure.unflatten(_as_kernel(*operands, jaxpr=jaxpr))
 
