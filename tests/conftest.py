@@ -37,6 +37,9 @@ def lenient():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def forget_compiled_code():
+def compiling(request):
+    """Most tests take few steps, so they skip LLVM's optimizer, which is half of their time."""
+    optimized = request.node.get_closest_marker("optimized") is not None
+    jax.config.update("jax_disable_most_optimizations", not optimized)
     yield
     jax.clear_caches()

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import kit
 import numpy as np
 import pytest
-from compiling import quick_compiles  # noqa: F401
 from gymnasium.spaces import Box, Discrete
 
 import jaxvec as jv

@@ -11,6 +11,8 @@ from scipy import stats
 import jaxvec as jv
 from jaxvec.compiler import tuned
 
+pytestmark = pytest.mark.optimized
+
 STATES = 10_000
 RANGES = {
     "CartPole-v1": [(-2.6, 2.6), (-4, 4), (-0.25, 0.25), (-4, 4)],

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from compiling import quick_compiles  # noqa: F401
 from PIL import Image
 
 from jaxvec.catalog import BUILT_IN

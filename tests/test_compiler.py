@@ -10,9 +10,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 from kit import Shuffle, play, scan
 
 import jaxvec as jv
-from jaxvec.compiler import masked, tuned, update_masked
+from jaxvec.compiler import masked, sum_lanes, tuned, update_masked
 
-pytestmark = pytest.mark.usefixtures("lenient")
+pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.optimized]
 
 
 def shuffled_return(scale, actions):
@@ -215,3 +215,18 @@ def test_sharded_lanes_give_the_same_results():
     np.testing.assert_allclose(
         scan(env, sharded, actions)[1].obs, scan(env, state, actions)[1].obs, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("shape", [(4096,), (70_001,), (1500, 3), (17, 255)])
+def test_a_folded_sum_is_the_sum(shape):
+    x = np.random.default_rng(0).integers(100, size=shape).astype(np.float32)
+    np.testing.assert_array_equal(jax.jit(sum_lanes)(x), x.sum(0))
+
+
+def test_an_eager_step_equals_a_compiled_one_in_any_setting():
+    env = jv.Monitor(jv.make("CartPole-v1", 200, max_episode_steps=1))
+    (state, _), action = env.reset(0), env.sample_action(0)
+    expected = jax.jit(env.step)(state, action)
+    chex.assert_trees_all_close(env.step(state, action), expected, atol=1e-6)
+    with jax.disable_jit():
+        chex.assert_trees_all_close(env.step(state, action), expected, atol=1e-6)

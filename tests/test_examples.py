@@ -19,7 +19,7 @@ import sweep
 
 import jaxvec as jv
 
-pytestmark = pytest.mark.usefixtures("lenient")
+pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.optimized]
 
 ROOT = Path(__file__).parent.parent
 

@@ -13,6 +13,8 @@ import jaxvec as jv
 from jaxvec.sums import Sum
 from jaxvec.wrappers.monitor import MonitorState
 
+pytestmark = pytest.mark.optimized
+
 
 class Renamed(jv.Wrapper):
     """The counters report their clock as "t", which a monitor keeps for the time."""

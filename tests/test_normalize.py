@@ -11,6 +11,8 @@ from kit import build, play
 
 import jaxvec as jv
 
+pytestmark = pytest.mark.optimized
+
 
 class Source(jv.Env):
     """Shows and pays `mean + deviation * noise`."""

@@ -3,7 +3,6 @@
 import curriculum
 import pytest
 import tree_search
-from compiling import quick_compiles  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("lenient")
 

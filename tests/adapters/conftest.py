@@ -1,1 +1,0 @@
-from compiling import quick_compiles  # noqa: F401
