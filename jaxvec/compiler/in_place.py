@@ -13,13 +13,15 @@ from jax import lax
 from jax.extend import core
 
 from jaxvec import varying
+from jaxvec.compiler import kernel
 
 # Above this many elements in all, the copies are a small part of the work.
 MAX_ELEMENTS = 2**18
 
 
 def rewrite(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:
-    sources = _pair(jaxpr)
+    # Outside a kernel, the loop only keeps XLA from fusing the results into their users.
+    sources = _pair(jaxpr) if kernel.may_suit(jaxpr.jaxpr) else {}
     if jaxpr.effects or not sources or sum(aval.size for aval in jaxpr.out_avals) > MAX_ELEMENTS:
         return jaxpr
 

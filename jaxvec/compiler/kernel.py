@@ -67,6 +67,15 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
     return results
 
 
+def may_suit(jaxpr: core.Jaxpr) -> bool:
+    """Say before lowering whether the usual obstacles to a kernel are absent."""
+    return all(
+        not eqn.primitive.name.startswith(("gather", "scatter", "sort"))
+        and all(map(may_suit, core.jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
+
+
 def lower_apart(fn: Callable[..., Sequence[jax.Array]], ctx: Any, args: Sequence[Any]) -> Any:
     """Lower `fn` so that XLA cannot fuse it into its users, which would copy it into each."""
     return call(ctx, args, jax.make_jaxpr(fn)(*ctx.avals_in), apart=True)

@@ -11,6 +11,7 @@ from jax import lax
 from jax.extend import core
 
 from jaxvec import varying
+from jaxvec.compiler import kernel
 from jaxvec.compiler.flags import any_of, list_set, row
 from jaxvec.compiler.primitive import bind, trace, tuned
 from jaxvec.pytrees import PyTree, select
@@ -21,6 +22,8 @@ GROUP = 8
 CHEAP = 32
 # Below this one, a large batch gains more from larger groups than it loses by padding them.
 LIGHT, LIGHT_GROUP = 2000, 64
+# What each number of a result with no old value adds to the cost of gathering, outside a kernel.
+BLANK_WEIGHT = 20
 # Operations for each number of a result, where that is not about one.
 _WEIGHTS = dict.fromkeys(["random_bits", "random_split", "random_fold_in"], 100)
 _UNBOUNDED = {"while", "scan", "sort"}
@@ -49,11 +52,13 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
 
     def gathered(*operands: jax.Array) -> Arrays:
         mask, shared, inputs, old = jax.tree.unflatten(parts, operands)
-        return _in_groups(mask, partial(compute, shared), inputs, old, size)
+        update = _row_by_row if in_kernel else _scattered
+        return update(mask, partial(compute, shared), inputs, old, _group_size(cost, len(mask)))
 
-    cost = _cost(lane.jaxpr)
-    size = min(len(mask), GROUP if cost > LIGHT else max(GROUP, min(LIGHT_GROUP, len(mask) // 64)))
-    if cost <= CHEAP:
+    cost, in_kernel = _cost(lane.jaxpr), kernel.may_suit(lane.jaxpr)
+    # Gathering must also write the zeros, and read them back.
+    blank = sum(zero.size for zero in jax.tree.leaves(zeros) if any(zero is x for x in operands))
+    if cost <= CHEAP + (0 if in_kernel else BLANK_WEIGHT * blank / len(mask)):
         return results.unflatten(everywhere(*operands))
     plain = jax.make_jaxpr(everywhere)(*operands)
     # For so few lanes, quick sines would take longer to compile than they save.
@@ -96,6 +101,12 @@ def reads_first(state: PyTree, results: PyTree) -> tuple[PyTree, PyTree]:
     return lax.optimization_barrier((state, results))
 
 
+def _group_size(cost: float, lanes: int) -> int:
+    """Guess that about one lane in 64 ends at a step: a larger group would be mostly padding."""
+    least, most = (GROUP // 2, GROUP) if cost > LIGHT else (GROUP, LIGHT_GROUP)
+    return min(lanes, max(least, min(most, 1 << (lanes // 128).bit_length())))
+
+
 def _cost(jaxpr: core.Jaxpr) -> float:
     """Estimate the arithmetic for one lane, in operations on one number."""
     total = sum(getattr(var.aval, "size", 0) for var in jaxpr.outvars)
@@ -108,7 +119,7 @@ def _cost(jaxpr: core.Jaxpr) -> float:
     return total
 
 
-def _in_groups(
+def _row_by_row(
     mask: jax.Array, compute: Callable[[Arrays], Arrays], inputs: Arrays, old: Arrays, size: int
 ) -> Arrays:
     lanes, count = tuned(list_set)(mask)
@@ -133,6 +144,21 @@ def _in_groups(
 
 def _copy_row(sources: Arrays, source: jax.Array, targets: Arrays, target: jax.Array) -> Arrays:
     return [_set_row(t, target, row(s, source)) for s, t in zip(sources, targets, strict=True)]
+
+
+def _scattered(
+    mask: jax.Array, compute: Callable[[Arrays], Arrays], inputs: Arrays, old: Arrays, size: int
+) -> Arrays:
+    """As `_row_by_row`, outside a kernel, where copying row by row costs an operation a row."""
+    lanes, count = tuned(list_set)(mask)
+
+    def do_group(group: jax.Array, new: Arrays) -> Arrays:
+        # The last group is padded with copies of its last lane.
+        rows = lanes[jnp.minimum(group * size + jnp.arange(size, dtype=jnp.int32), count - 1)]
+        results = compute([x[rows] for x in inputs])
+        return [x.at[rows].set(y) for x, y in zip(new, results, strict=True)]
+
+    return lax.fori_loop(0, lax.div(count + (size - 1), jnp.int32(size)), do_group, old)
 
 
 def _set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
