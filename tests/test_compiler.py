@@ -1,5 +1,7 @@
 """Tuning for the CPU changes no result, and makes no env fail."""
 
+import re
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -44,7 +46,8 @@ def test_a_costly_reset_runs_on_a_few_lanes_and_a_cheap_one_in_no_loop():
         return update.lower(jnp.zeros(1000, bool), jnp.zeros((1000, 1))).as_text()
 
     sorts = [line for line in lowered(jnp.sort).splitlines() if "call @sort" in line]
-    assert sorts and all("<8x1xf32>" in line for line in sorts)
+    # The whole batch is sorted only in the branch for when most lanes have ended.
+    assert sorted(re.findall(r"-> tensor<(\d+)x1xf32>", "".join(sorts))) == ["1000", "8"]
     assert "while" not in lowered(lambda x: x + 1)
 
 

@@ -101,7 +101,7 @@ def test_a_step_exchanges_nothing_and_no_device_holds_the_batch(model, tmp_path)
     assert {leaf.sharding.shard_shape(leaf.shape)[0] for leaf in jax.tree.leaves(env.reset(0))} == {
         1001
     }
-    assert not re.search(r"\[1001,256\]\S* sort\(", text)
+    assert bool(re.search(r"\[8,256\]\S* sort\(", text)) == isinstance(model, Shuffle)
 
 
 def test_statistics_exchange_only_a_few_numbers():

@@ -69,9 +69,13 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
 
 def may_suit(jaxpr: core.Jaxpr) -> bool:
     """Say before lowering whether the usual obstacles to a kernel are absent."""
-    return all(
-        not eqn.primitive.name.startswith(("gather", "scatter", "sort"))
-        and all(map(may_suit, core.jaxprs_in_params(eqn.params)))
+    return not uses(jaxpr, ("gather", "scatter", "sort"))
+
+
+def uses(jaxpr: core.Jaxpr, names: tuple[str, ...]) -> bool:
+    return any(
+        eqn.primitive.name.startswith(names)
+        or any(uses(inner, names) for inner in core.jaxprs_in_params(eqn.params))
         for eqn in jaxpr.eqns
     )
 

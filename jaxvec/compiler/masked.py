@@ -52,8 +52,13 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
 
     def gathered(*operands: jax.Array) -> Arrays:
         mask, shared, inputs, old = jax.tree.unflatten(parts, operands)
-        update = _row_by_row if in_kernel else _scattered
-        return update(mask, partial(compute, shared), inputs, old, _group_size(cost, len(mask)))
+        job = mask, partial(compute, shared), inputs, old, _group_size(cost, len(mask))
+        if in_kernel:
+            return _row_by_row(*job)
+        if kernel.uses(lane.jaxpr, ("while", "scan")):
+            return _scattered(*job)  # It is too large to compile twice.
+        most = 2 * mask.sum(dtype=int) > len(mask)
+        return lax.cond(most, partial(everywhere, *operands), partial(_scattered, *job))
 
     cost, in_kernel = _cost(lane.jaxpr), kernel.may_suit(lane.jaxpr)
     # Gathering must also write the zeros, and read them back.
