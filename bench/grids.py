@@ -1,7 +1,7 @@
 """FrozenLake beside gymnax's, and the other grid worlds alone."""
 
 import gymnax
-from pure import compare
+from pure import compare, print_heading
 from timing import compile_timed, draw_actions, race, scan_steps, verdict
 
 import jaxvec as jv
@@ -20,8 +20,7 @@ def time_alone(id, lanes):
 
 
 def main():
-    print(f"{'million steps a second':>64}{'compile seconds':>18}")
-    print(f"{'':26} lanes   jaxvec   gymnax   ratio     bare  jaxvec  gymnax  gymnax's loop")
+    print_heading()
     speeds = [
         compare(id, jv.make(id, lanes), *gymnax.make("FrozenLake-misc", map_name=name))[0]
         for id, name in LAKES.items()

@@ -30,6 +30,7 @@ from .registry import register as register
 from .rollouts import Trajectory as Trajectory
 from .rollouts import rollout as rollout
 from .sharding import shard as shard
+from .testing import EnvCheckError as EnvCheckError
 from .testing import check_env as check_env
 from .vector import vectorize as vectorize
 from .wrappers.discretize import DiscretizeAction as DiscretizeAction

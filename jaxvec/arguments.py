@@ -52,6 +52,30 @@ def check_lanes(lanes: Any, num_envs: int) -> list[int]:
     return [check_count("A lane", lane, 0, num_envs - 1) for lane in listed]
 
 
+def check_shown(lanes: Any, num_envs: int) -> list[int]:
+    if not (shown := check_lanes(lanes, num_envs)):
+        raise ValueError("lanes is empty: name at least one, or leave it out.")
+    return shown
+
+
+def check_mask(name: str, mask: Any, num_envs: int) -> None:
+    if mask.shape != (num_envs,) or mask.dtype != bool:
+        raise ValueError(
+            f"{name} must be bool[{num_envs}], one flag a lane; got {mask.dtype}{list(mask.shape)}."
+        )
+
+
+def one_a_lane(values: Any, count: int) -> list[Any]:
+    """Return the values of a `set_attr`, which takes one for all lanes or a list."""
+    if not isinstance(values, list | tuple):
+        return [values] * count
+    if len(values) != count:
+        raise ValueError(
+            f"set_attr takes one value, or a list with one a lane: {count}, not {len(values)}."
+        )
+    return list(values)
+
+
 def check_real(name: str, value: Any, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}.")

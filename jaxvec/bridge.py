@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
-from gymnasium.vector import SyncVectorEnv
 
 from jaxvec import spaces
-from jaxvec.arguments import as_names, check_lanes
+from jaxvec.arguments import as_names, check_lanes, check_shown, one_a_lane
 from jaxvec.core import Autoreset, Opened, Request, State, TimeStep, VecEnv
 from jaxvec.errors import ClosedError
 from jaxvec.host import adapters
@@ -22,7 +21,6 @@ from jaxvec.host.buffers import Plan
 from jaxvec.host.group import Group
 from jaxvec.host.layout import check_supported, leaves, map_space
 from jaxvec.host.link import Link
-from jaxvec.host.ready import ReadyVector
 from jaxvec.host.runner import Runner
 from jaxvec.host.shares import Shares
 from jaxvec.placement import Placement
@@ -103,7 +101,7 @@ class HostEnv(VecEnv):
         return turn, *self._outcome(arrays)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
-        drawn = self.visit(adapters.picture, lanes)
+        drawn = self.visit(adapters.picture, check_shown(lanes, self._own_count))
         if any(np.ndim(picture) != 3 for picture in drawn):
             raise ValueError('This env gave no picture. Make it with render_mode="rgb_array".')
         return np.stack(drawn)
@@ -143,14 +141,7 @@ class HostEnv(VecEnv):
         return tuple(self._reach("get_attr", name))
 
     def set_attr(self, name: str, values: Any) -> None:
-        if not isinstance(values, list | tuple):
-            values = [values] * self._own_count
-        if len(values) != self._own_count:
-            raise ValueError(
-                f"set_attr takes one value, or a list with one a lane: {self._own_count}, "
-                f"not {len(values)}."
-            )
-        self._reach("set_attr", name, values)
+        self._reach("set_attr", name, one_a_lane(values, self._own_count))
 
     def close(self) -> None:
         self._shares.shut()
@@ -256,43 +247,6 @@ class HostEnv(VecEnv):
     def _unseeded_streams(self) -> Streams:
         (words,) = self._cross(Link.draw_keys, [np.zeros((self._own_count, 2), np.uint32)])
         return Streams(words[:, 0], words[:, 1])
-
-
-class ReadyEnv(HostEnv):
-    """A vector env that was made elsewhere."""
-
-    def __init__(self, runner: ReadyVector, info_keys: InfoKeys) -> None:
-        def open_lanes(lanes: range) -> Runner:
-            if len(lanes) != runner.env.num_envs:
-                raise TypeError(
-                    "A ready vector env cannot be split among processes. "
-                    "Pass from_gym an id or a factory instead."
-                )
-            return runner
-
-        name, num_envs = type(runner.env).__name__, runner.env.num_envs
-        super().__init__(name, open_lanes, num_envs, info_keys, runner.mode)
-        self._runner = runner
-        self.takes_seeds = not runner.is_envpool
-        self.has_lane_objects = isinstance(runner.env.unwrapped, SyncVectorEnv)
-
-    def describe(self, name: str) -> Any:
-        return getattr(self._runner.env, name, None)
-
-    def _likely_lanes(self, num_envs: int) -> range:
-        return range(num_envs)
-
-    def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> None:
-        super()._accept(seed, options, fields)
-        if seed is None or self._runner.has_single_envs:
-            return
-        if self._runner.is_envpool:
-            raise ValueError(
-                "EnvPool is seeded only when it is made: use envpool.make(seed=...), "
-                "and reset(None)."
-            )
-        if seed.ints is not None and (np.diff(seed.ints) != 1).any():
-            raise ValueError("This vector env takes one seed for all lanes: pass an int or a key.")
 
 
 def check_callable_name(name: Any) -> None:

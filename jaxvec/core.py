@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from jaxvec import hooks, seeds, spaces, varying
-from jaxvec.arguments import check_choice, check_count
+from jaxvec.arguments import check_choice, check_count, check_mask
 from jaxvec.placement import Placement
 from jaxvec.pytrees import (
     PyTree,
@@ -198,11 +198,7 @@ class VecEnv:
         """Restart the masked lanes, dropping their unfinished episodes, and leave the others."""
         check_argument("ts", ts, TimeStep)
         mask = jnp.asarray(mask)
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise ValueError(
-                f"mask must be bool[{self.num_envs}], one flag a lane; "
-                f"got {mask.dtype}{list(mask.shape)}."
-            )
+        check_mask("mask", mask, self.num_envs)
         return self._open("_reset_where", (state, ts, mask), seed, options, fields)
 
     def sample_action(self, key: jax.Array | int) -> PyTree:

@@ -10,13 +10,14 @@ import gymnasium
 import loky
 
 from jaxvec.arguments import check_count, check_real
-from jaxvec.bridge import HostEnv, InfoKeys, ReadyEnv
+from jaxvec.bridge import HostEnv, InfoKeys
 from jaxvec.core import Autoreset, Env, VecEnv, as_autoreset
 from jaxvec.errors import UnknownEnvError
 from jaxvec.host.group import Factory, Group
 from jaxvec.host.pool import Pool
 from jaxvec.host.ready import ReadyVector
 from jaxvec.host.runner import Runner
+from jaxvec.ready_env import ReadyEnv
 
 MAX_HOST_ENVS = 2**20
 

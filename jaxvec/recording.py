@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxvec import extras, seeds
-from jaxvec.arguments import check_count, check_lanes, check_real
+from jaxvec.arguments import check_count, check_real, check_shown
 from jaxvec.core import State, VecEnv, check_vec_env
 from jaxvec.pictures.tiling import tile
 from jaxvec.policies import NO_CARRY, Policy, with_carry
@@ -45,9 +45,7 @@ def record(
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise ValueError(f"record writes a .gif or an .mp4 file; got {str(path)!r}.")
     steps, fps = check_count("steps", steps, low=0), check_real("fps", fps, 0.1, 100)
-    shown = check_lanes(lanes, env.num_envs)[: MAX_DEFAULT_LANES if lanes is None else None]
-    if not shown:
-        raise ValueError("lanes is empty: name at least one, or leave it out.")
+    shown = check_shown(lanes, env.num_envs)[: MAX_DEFAULT_LANES if lanes is None else None]
     act, carry = with_carry(policy, carry)
     reset_key, policy_key = jax.random.split(seeds.as_key(key))
 

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from jaxvec import spaces
-from jaxvec.arguments import check_lanes, check_names
+from jaxvec.arguments import check_names, check_shown
 from jaxvec.compiler import reads_first, update_masked
 from jaxvec.core import Autoreset, Env, Opened, Request, State, TimeStep, VecEnv
 from jaxvec.pytrees import (
@@ -86,8 +86,7 @@ class PureEnv(VecEnv):
         return _wrap_keys(self._own(state).lanes)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
-        if not (lanes := check_lanes(lanes, self.num_envs)):
-            raise ValueError("lanes is empty: name at least one, or leave it out.")
+        lanes = check_shown(lanes, self.num_envs)
         own, pictures = self.placement.fetch(self._own(state), lanes), []
         for lane in range(len(lanes)):
             one = jax.tree.map(lambda leaf, lane=lane: leaf[lane], own)

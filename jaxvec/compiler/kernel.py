@@ -122,6 +122,8 @@ def _call_site(result: Any) -> Any:
 def _walk(op: Any, symbols: Any, seen: set[str]) -> Iterator[Any]:
     yield op
     regions = op.regions
+    if _MARKS in op.attributes and "xla_cpu_small_call" in op.attributes[_MARKS]:
+        return  # A kernel has been checked already.
     if op.name == "func.call" and (callee := op.attributes["callee"].value) not in seen:
         seen.add(callee)
         regions = symbols[callee].regions

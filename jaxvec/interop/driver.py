@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
-from jaxvec.arguments import check_count, check_lanes
+from jaxvec.arguments import check_count, check_lanes, check_mask, one_a_lane
 from jaxvec.bridge import HostEnv, check_callable_name
 from jaxvec.core import Info, State, TimeStep, VecEnv, check_vec_env
 from jaxvec.errors import ClosedError
@@ -168,13 +168,7 @@ class Driver:
         """Set one value, or from a list one a lane. A pure env's field changes from now on."""
         self.check_open()
         lanes = check_lanes(lanes, self.num_envs)
-        if not isinstance(values, list | tuple):
-            values = [values] * len(lanes)
-        if len(values) != len(lanes):
-            raise ValueError(
-                f"set_attr takes one value, or a list with one a lane: {len(lanes)}, "
-                f"not {len(values)}."
-            )
+        values = one_a_lane(values, len(lanes))
         self.lanes.set(name, dict(zip(lanes, values, strict=True)))
         if not self.host and self._last is not None:
             self._keep(_with_fields(self.state, self._fields()), self._showing())
@@ -310,11 +304,7 @@ class Driver:
 
     def _read_mask(self, mask: Any) -> np.ndarray:
         mask = np.array(mask.numpy(force=True) if hasattr(mask, "detach") else mask)
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise ValueError(
-                f"reset_mask must be bool[{self.num_envs}], one flag a lane; "
-                f"got {mask.dtype}{list(mask.shape)}."
-            )
+        check_mask("reset_mask", mask, self.num_envs)
         self.env.require_lane_control("reset_mask")
         return mask
 
