@@ -18,7 +18,7 @@ DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 TASKS = {
     "train": ("examples", ["python examples/ppo.py"]),
     "test": ("test,test-torch", [f"{PYTEST} --ignore tests/adapters"]),
-    "test-light": ("test", [f"{LIGHT} -m 'not training'"]),
+    "test-light": ("test", [f"{LIGHT} -m 'not slow'"]),
     "test-adapters": ("test-adapters", [f"{PYTEST} tests/adapters"]),
     "lint": ("lint", ["ruff check", "ruff format --check", "mypy", "lint-imports", DOCS]),
     "bench": ("bench", ["python bench"]),

@@ -39,7 +39,7 @@ def main(updates=100, seed=0):
     env = jv.to_gym(scaled, arrays="torch")
     inputs, choices = env.single_observation_space.shape[0], env.single_action_space.n
     actor, critic = network(inputs, choices), network(inputs, 1)
-    optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], lr=1e-2)
+    optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 1e-2, (0.5, 0.99))
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
 
     obs, _ = env.reset(seed=seed)
@@ -48,9 +48,10 @@ def main(updates=100, seed=0):
             obs, (seen, actions, returns) = collect(env, obs, actor, critic)
         errors = returns - critic(seen)[..., 0]
         advantages = (errors - errors.mean()).detach() / errors.detach().std()
-        log_probs = torch.distributions.Categorical(logits=actor(seen)).log_prob(actions)
+        policy = torch.distributions.Categorical(logits=actor(seen))
+        gain = advantages * policy.log_prob(actions) + 0.01 * policy.entropy()
         optimizer.zero_grad()
-        (errors.square().mean() - (advantages * log_probs).mean()).backward()
+        (errors.square() - gain).mean().backward()
         optimizer.step()
         schedule.step()
         if update % 25 == 0 or update == updates:

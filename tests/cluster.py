@@ -19,7 +19,7 @@ def play(make, place, log_dir):
     """Return what a stack with statistics sees, and the env."""
     env = jv.Monitor(place(make("CartPole-v1", LANES)), history=3, log_dir=log_dir)
     env = jv.NormalizeObservation(jv.TimeLimit(env, 20))
-    state, ts, seen = jv.rollout(env, lambda key, _: env.sample_action(key), *env.reset(1), 2, 50)
+    state, ts, seen = jv.rollout(env, lambda key, _: env.sample_action(key), *env.reset(1), 2, 25)
     state, ts = env.step(state, env.sample_action(3))
     state, ts = env.step(state, np.ones(LANES, int))
     return (seen, ts, jv.Monitor.stats(state), jv.NormalizeObservation.stats(state)), env
@@ -41,10 +41,10 @@ def main(address, index, devices, directory):
     Path(directory, f"{index}.pickle").write_bytes(pickle.dumps(found))
 
     state, ts = env.reset(0)
-    go_on = jax.jit(lambda *loop: jv.rollout(env, lambda _, x: x[:, 0] > 0, *loop, 0, 50)[:2])
+    go_on = jax.jit(lambda *loop: jv.rollout(env, lambda _, x: x[:, 0] > 0, *loop, 0, 5)[:2])
     state, ts = jax.block_until_ready(go_on(state, ts))
     print("workers", *(child.pid for child in psutil.Process().children()), flush=True)
-    for _ in range(10_000):
+    for _ in range(100_000):
         state, ts = jax.block_until_ready(go_on(state, ts))
 
 

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
@@ -41,5 +43,6 @@ def compiling(request):
     """Most tests take few steps, so they skip LLVM's optimizer, which is half of their time."""
     optimized = request.node.get_closest_marker("optimized") is not None
     jax.config.update("jax_disable_most_optimizations", not optimized)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)  # For child processes.
     yield
     jax.clear_caches()

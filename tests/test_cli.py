@@ -49,6 +49,7 @@ def test_bench_gives_json_for_scripts():
     )
 
 
+@pytest.mark.slow
 def test_bench_compares_workers_with_gymnasium_and_ends_with_the_best():
     _, _, *rows, last = run("bench CartPole-v1 --gym -n 1 --seconds 0.01").stdout.splitlines()
     rows = [row.split() for row in rows]

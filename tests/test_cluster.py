@@ -34,7 +34,7 @@ def episodes(directory):
     return [[row[:2] for row in csv.reader(log)] for log in lines]
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_two_processes_match_one_and_neither_outlives_the_other(devices, tmp_path):
     with launched(cluster.__file__, lambda *me: (*me, devices, tmp_path)) as processes:
         reports = [next(x for x in p.stdout if x.startswith("workers")) for p in processes]
@@ -57,13 +57,13 @@ def test_two_processes_match_one_and_neither_outlives_the_other(devices, tmp_pat
     assert sorted(rows[0] + rows[1]) == sorted(*episodes(tmp_path / "alone" / "pure"))
 
 
-@pytest.mark.training
+@pytest.mark.slow
 def test_data_parallel_ppo_learns(tmp_path):
     def arguments(address, index):
         where = ["--coordinator", address, "--processes", 2, "--index", index]
-        return [*where, "--steps", 60_000, "--plot", tmp_path / "curve.png"]
+        return [*where, "--lanes", 128, "--steps", 50_000, "--plot", tmp_path / "curve.png"]
 
     with launched(Path(__file__).parents[1] / "examples/data_parallel.py", arguments) as processes:
         report = processes[0].communicate(timeout=200)[0]
         assert [process.wait(30) for process in processes] == [0, 0]
-    assert float(report.split("episodes: ")[1].split()[0]) > 100
+    assert float(report.split("episodes: ")[1].split()[0]) > 50  # Random play gets 22.

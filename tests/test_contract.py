@@ -29,7 +29,7 @@ def pools():
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
-@pytest.mark.parametrize("backend", ["pure", "host", "pool"])
+@pytest.mark.parametrize("backend", ["pure", "host", pytest.param("pool", marks=pytest.mark.slow)])
 def test_wrapper_follows_the_model(backend, name, mode, pools):
     env = pools(mode) if backend == "pool" else make_echoes(backend, mode, LENGTHS)
     check_against_model(env, [name], LENGTHS, SCRIPT)

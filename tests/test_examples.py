@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.optimized]
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.training
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "arguments", "least"),
     [
@@ -42,6 +42,7 @@ def test_ppo(example, arguments, least, tmp_path):
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_atari_is_scored_once_a_game_with_unclipped_rewards():
     with atari.make_env("ALE/SpaceInvaders-v5", 1) as env:
         state, _, seen = jv.rollout(env, lambda *_: jnp.ones(1, int), *env.reset([3]), 0, 1000)
@@ -58,12 +59,12 @@ def test_atari_is_scored_once_a_game_with_unclipped_rewards():
     assert seen.done.sum() >= 3 * stats["count"]
 
 
-@pytest.mark.training
+@pytest.mark.slow
 def test_dqn():
     assert dqn.main() > -200
 
 
-@pytest.mark.training
+@pytest.mark.slow
 def test_recurrent():
     assert recurrent.main() > 400
 
@@ -79,10 +80,12 @@ def test_gradients():
     np.testing.assert_allclose([found["g"], found["m"]], [3.7, 1.5], 0.01)
 
 
+@pytest.mark.slow
 def test_resume():
     assert jv.Monitor.stats(resume.main()[0])["count"] > 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )

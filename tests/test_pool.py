@@ -58,6 +58,7 @@ def test_an_idle_pool_uses_no_cpu():
         ("unpicklable", "(?s)lane 3.*Unpicklable: cannot travel"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_names_its_lane_and_leaves_nothing(fault, message):
     env = pool(fault, timeout=1)
     pids, (state, _) = env.call("pid"), env.reset(0)
@@ -99,6 +100,7 @@ def test_garbage_collection_stops_the_workers():
     assert gone(pids, 0)
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_may_define_and_register_its_env(tmp_path):
     script = start_script(
         tmp_path,
@@ -116,6 +118,7 @@ print(*(env.call("double") for env in envs))
 
 
 @pytest.mark.parametrize("ending", ["raise RuntimeError", "env.step(state, [1, 1])"])
+@pytest.mark.slow
 def test_no_worker_outlives_its_parent(tmp_path, ending):
     script = start_script(
         tmp_path,
@@ -176,6 +179,7 @@ print(env.step(env.reset(0)[0], [0, 0])[1].obs)
     watchdog.cancel()
 
 
+@pytest.mark.slow
 def test_opening_and_closing_leaks_nothing():
     def held():
         gc.collect()
@@ -194,6 +198,7 @@ def test_opening_and_closing_leaks_nothing():
     assert held() == before
 
 
+@pytest.mark.slow
 def test_a_large_batch_needs_no_room_in_dev_shm():
     def factory():
         return Scripted(
@@ -202,4 +207,6 @@ def test_a_large_batch_needs_no_room_in_dev_shm():
 
     with jv.from_gym(factory, 2) as env:
         assert jax.numpy.all(env.reset(0)[1].obs == 7)
-        assert not any("/dev/shm" in part.path for part in psutil.Process().memory_maps())
+        # Other libraries keep semaphores there.
+        maps = psutil.Process().memory_maps()
+        assert sum(part.size for part in maps if "/dev/shm" in part.path) < 2**20
