@@ -9,7 +9,7 @@ import numpy as np
 from gymnax.wrappers.purerl import LogWrapper
 from pure import IDS, LANES
 from subjects import Screen
-from timing import compile_timed, draw_actions, race, scan_steps, verdict
+from timing import compile_timed, draw_actions, race, scan_steps, steps_for, verdict
 
 import jaxvec as jv
 
@@ -80,7 +80,10 @@ def frame_stack_cost(lanes):
 def main():
     for lanes in LANES:
         env = jv.ClipAction(jv.Monitor(bare := jv.make("Pendulum-v1", lanes)))
-        env, actions = jv.NormalizeReward(jv.NormalizeObservation(env)), draw_actions(bare, STEPS)
+        env, actions = (
+            jv.NormalizeReward(jv.NormalizeObservation(env)),
+            draw_actions(bare, steps_for(lanes)),
+        )
         seconds = race({"jaxvec": timed(env, actions), "gymnax": gymnax_stack(actions)})
         verdict(f"PPO stack x{lanes}, times gymnax", seconds["gymnax"] / seconds["jaxvec"], 4)
 

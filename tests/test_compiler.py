@@ -150,6 +150,8 @@ ODD_CODE = {
     "bytes": lambda key, x: jax.lax.bitcast_convert_type(x, jnp.uint8)[3] / 255,
     "half": lambda key, x: jnp.sin(x.astype(jnp.bfloat16)).astype(float),
     "complex": lambda key, x: jnp.sin(x * 1j).imag,
+    "columns": lambda key, x: (jnp.stack([x, -x, x * x]) * jnp.array([x, 2, 3])).sum(),
+    "stacked keys": lambda key, x: jax.random.uniform(jnp.stack([key, key])[1]),
     "nonzero": lambda key, x: jnp.nonzero(jnp.arange(4) > 3 * x, size=2)[0].sum() / 4,
     "search": lambda key, x: jnp.searchsorted(jnp.linspace(0, 1, 9), x) / 9,
     "einsum": lambda key, x: jnp.einsum("i,ij->", jnp.full(2, x), jnp.eye(2)),

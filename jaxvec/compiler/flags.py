@@ -12,7 +12,7 @@ from jaxvec import varying
 
 _BITS = 8
 # Fewer flags than this are not worth the time that packing takes to compile.
-MIN_PACKED = 1024
+MIN_PACKED = 128
 # Row b lists the places of the set bits of the byte b, first.
 _PLACES = np.argsort(
     1 - np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), 1, "stable"

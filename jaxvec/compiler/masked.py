@@ -66,8 +66,7 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
     if cost <= CHEAP + (0 if in_kernel else BLANK_WEIGHT * blank / len(mask)):
         return results.unflatten(everywhere(*operands))
     plain = jax.make_jaxpr(everywhere)(*operands)
-    # For so few lanes, quick sines would take longer to compile than they save.
-    return results.unflatten(bind(plain, operands, gathered, quick_sines=False))
+    return results.unflatten(bind(plain, operands, gathered, is_hot=False))
 
 
 def update_if_any(

@@ -15,9 +15,11 @@ from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
 from jaxvec import callback
-from jaxvec.compiler import in_place, kernel, threefry, trig
+from jaxvec.compiler import columns, in_place, kernel, threefry, trig
 
 Flat = Callable[..., Sequence[jax.Array]]
+
+_HOT_RULES = (*trig.RULES, *columns.RULES)
 
 tuned_p = core.Primitive("jaxvec_tuned")
 tuned_p.multiple_results = True
@@ -47,12 +49,15 @@ def bind(
     jaxpr: core.ClosedJaxpr,
     operands: Sequence[Any],
     on_cpu: Flat | None = None,
-    quick_sines: bool = True,
+    is_hot: bool = True,
 ) -> Any:
-    """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU."""
+    """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU.
+
+    Code that is not hot runs on few lanes, where most rules cost more to compile than they save.
+    """
     if jaxpr.effects and jaxpr.effects != callback.effects():
         return core.jaxpr_as_fun(jaxpr)(*operands)
-    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, quick_sines=quick_sines)
+    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, is_hot=is_hot)
 
 
 def _run(*args: Any, **params: Any) -> Any:
@@ -105,16 +110,14 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
     return needed, eqn.replace(invars=invars, outvars=outvars, params=params)
 
 
-def _lower(
-    ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, quick_sines: bool
-) -> Any:
+def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, is_hot: bool) -> Any:
     # XLA cannot split a kernel, or a loop over lanes, among devices.
     if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",) or callback.is_partitioned(
         ctx
     ):
         return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
     jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
-    return kernel.call(_with_quick_rules(ctx, quick_sines), args, _expanded(jaxpr))
+    return kernel.call(_with_quick_rules(ctx, is_hot), args, _expanded(jaxpr))
 
 
 def _expanded(jaxpr: core.ClosedJaxpr) -> core.ClosedJaxpr:
@@ -128,11 +131,11 @@ def _expand(*args: Any, jaxpr: core.ClosedJaxpr, **rest: Any) -> Any:
     return bind(_expanded(jaxpr), args, **rest)
 
 
-def _with_quick_rules(ctx: Any, quick_sines: bool) -> Any:
+def _with_quick_rules(ctx: Any, is_hot: bool) -> Any:
     module = ctx.module_context
     old = module.lowering_parameters.override_lowering_rules or ()
-    callers = tuple(rule for rule in old if rule not in threefry.RULES + trig.RULES)
-    rules = callers + threefry.RULES + (trig.RULES if quick_sines else ())
+    callers = tuple(rule for rule in old if rule not in threefry.RULES + _HOT_RULES)
+    rules = callers + threefry.RULES + (_HOT_RULES if is_hot else ())
     if rules == old or not kernel.TESTED_JAX:
         return ctx
     parameters = replace(module.lowering_parameters, override_lowering_rules=rules)

@@ -209,10 +209,11 @@ class Monitor(Wrapper):
             figures = [1.0, running.sums["r"].value, running.steps.astype(float)]
             return totals.plus(jnp.array(figures)), zeros_like(running)
 
+        def close_all(ended: jax.Array, lanes: Any) -> Any:
+            return self.placement.lanewise(partial(update_masked, close))(ended, lanes, lanes)
+
         episode, lanes = state.running.summary(), (state.totals, state.running)
-        totals, running = self.placement.lanewise(partial(update_masked, close))(
-            ended, lanes, lanes
-        )
+        totals, running = self.placement.update_if_any(close_all, ended, lanes)
         state = state.replace(totals=totals, running=running)
         if old := state.history:
             figures = episode["r"], episode["l"]
