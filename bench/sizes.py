@@ -2,6 +2,7 @@
 
 import gymnax
 import jax
+from grids import time_alone
 from pure import IDS, compare, print_heading
 from timing import verdict
 
@@ -14,6 +15,7 @@ def main():
     print_heading()
     speeds = [compare(id, jv.make(id, n), *gymnax.make(id))[0] for id in IDS for n in LANES]
     verdict("Speed, least", min(speeds), 5)
+    print("In float64, alone, because not all of gymnax's envs run in it:")
     with jax.enable_x64():
         for id in IDS:
-            compare(f"{id[:18]} float64", jv.make(id, 300), *gymnax.make(id))
+            time_alone(id, 300)

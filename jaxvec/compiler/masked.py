@@ -91,6 +91,9 @@ def update_if_any(
         # A loop, unlike a conditional, leaves in place what it does not change.
         return lax.while_loop(lambda carry: carry[0], once, varying.alike(start, axes))[1]
 
+    # Around observations that are drawn by scatters, the extra loop makes a step far slower.
+    if kernel.uses(jaxpr.jaxpr, ("scatter",)):
+        return results.unflatten(core.jaxpr_as_fun(jaxpr)(*operands))
     return results.unflatten(bind(jaxpr, operands, skipping))
 
 
