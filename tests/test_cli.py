@@ -11,6 +11,8 @@ from PIL import Image
 from jaxvec.catalog import BUILT_IN
 from jaxvec.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 def run(line):
     return CliRunner().invoke(main, line.split(), catch_exceptions=False)
@@ -49,7 +51,6 @@ def test_bench_gives_json_for_scripts():
     )
 
 
-@pytest.mark.slow
 def test_bench_compares_workers_with_gymnasium_and_ends_with_the_best():
     _, _, *rows, last = run("bench CartPole-v1 --gym -n 1 --seconds 0.01").stdout.splitlines()
     rows = [row.split() for row in rows]

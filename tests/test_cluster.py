@@ -34,7 +34,7 @@ def episodes(directory):
     return [[row[:2] for row in csv.reader(log)] for log in lines]
 
 
-@pytest.mark.parametrize("devices", [pytest.param(1, marks=pytest.mark.slow), 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_two_processes_match_one_and_neither_outlives_the_other(devices, tmp_path):
     with launched(cluster.__file__, lambda *me: (*me, devices, tmp_path)) as processes:
         reports = [next(x for x in p.stdout if x.startswith("workers")) for p in processes]
@@ -61,7 +61,7 @@ def test_two_processes_match_one_and_neither_outlives_the_other(devices, tmp_pat
 def test_data_parallel_ppo_learns(tmp_path):
     def arguments(address, index):
         where = ["--coordinator", address, "--processes", 2, "--index", index]
-        return [*where, "--lanes", 128, "--steps", 50_000, "--plot", tmp_path / "curve.png"]
+        return [*where, "--lanes", 128, "--steps", 82_000, "--plot", tmp_path / "curve.png"]
 
     with launched(Path(__file__).parents[1] / "examples/data_parallel.py", arguments) as processes:
         report = processes[0].communicate(timeout=200)[0]

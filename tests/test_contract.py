@@ -46,6 +46,6 @@ def test_wrapper_follows_the_model(backend, name, mode, pools):
         max_size=30,
     ),
 )
-@pytest.mark.parametrize("backend", ["pure", "host"])
+@pytest.mark.parametrize("backend", ["pure", pytest.param("host", marks=pytest.mark.slow)])
 def test_random_stacks_follow_the_model(backend, mode, names, lengths, script):
     check_against_model(make_echoes(backend, mode, lengths), names, lengths, script)

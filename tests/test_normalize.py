@@ -48,6 +48,7 @@ def test_only_valid_steps_count_toward_rewards(backend, mode):
     np.testing.assert_allclose([stats["count"], stats["mean"]], [ts.valid.sum(), 1.5], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_hundred_million_samples_far_from_zero():
     raw = jv.vectorize(Source(1000.0, 1.0), 1000)
     env = jv.NormalizeReward(jv.NormalizeObservation(raw), gamma=0)

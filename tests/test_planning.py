@@ -4,7 +4,7 @@ import curriculum
 import pytest
 import tree_search
 
-pytestmark = pytest.mark.usefixtures("lenient")
+pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.slow]
 
 
 def test_tree_search_balances_the_pole():

@@ -14,6 +14,8 @@ from kit import lane, play, scan
 
 import jaxvec as jv
 
+pytestmark = pytest.mark.slow
+
 gymnasium.register_envs(ale_py)
 
 
@@ -34,7 +36,6 @@ def plain_loop(env, seed, actions):
 @pytest.mark.parametrize(
     "id", ["HalfCheetah-v5", "Hopper-v5", "LunarLander-v3", "ALE/Pong-v5", "MiniGrid"]
 )
-@pytest.mark.slow
 def test_a_simulator_matches_a_plain_loop(id, workers):
     def factory():
         if id == "MiniGrid":
@@ -105,7 +106,6 @@ def test_old_gyms_time_limit_becomes_truncated(length, flags):
 
 
 @pytest.mark.parametrize("id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1"])
-@pytest.mark.slow
 def test_real_old_gym_envs_match_a_plain_loop(id):
     with jv.from_gym(lambda: gym.make(id), workers=1) as env:
         actions = draw_actions(env, 210)
@@ -137,7 +137,6 @@ def test_a_ready_vector_env_matches_single_envs(id, ours):
 
 
 @pytest.mark.parametrize("kind", ["numpy", "envpool"])
-@pytest.mark.slow
 def test_batched_simulators_keep_their_own_autoreset(kind):
     def make():
         if kind == "numpy":

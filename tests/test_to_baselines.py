@@ -13,6 +13,8 @@ from kit import build
 
 import jaxvec as jv
 
+pytestmark = pytest.mark.slow
+
 GO = np.zeros(2, int)
 
 
