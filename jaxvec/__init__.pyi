@@ -43,6 +43,8 @@ from .wrappers.normalize import NormalizeObservation as NormalizeObservation
 from .wrappers.normalize import NormalizeReward as NormalizeReward
 from .wrappers.repeat import ActionRepeat as ActionRepeat
 from .wrappers.repeat import StickyAction as StickyAction
+from .wrappers.stats_file import load_stats as load_stats
+from .wrappers.stats_file import save_stats as save_stats
 from .wrappers.time_limit import TimeLimit as TimeLimit
 from .wrappers.transform import ClipAction as ClipAction
 from .wrappers.transform import ClipReward as ClipReward

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Self
@@ -19,13 +20,14 @@ from jaxvec.errors import ClosedError
 from jaxvec.host import adapters
 from jaxvec.host.buffers import Plan
 from jaxvec.host.group import Group
-from jaxvec.host.layout import check_supported, leaves, map_space
+from jaxvec.host.layout import check_supported, leaves, map_space, widest
 from jaxvec.host.link import Link
+from jaxvec.host.own_thread import OwnThread
 from jaxvec.host.runner import Runner
 from jaxvec.host.shares import Shares
 from jaxvec.placement import Placement
-from jaxvec.pytrees import is_eager, is_tracing
-from jaxvec.seeds import Seeds, Streams
+from jaxvec.pytrees import is_eager, is_tracing, replace_in_order, zeros_like
+from jaxvec.seeds import HOST_SEEDS, Seeds, Streams
 
 InfoKeys = str | Iterable[str] | Mapping[str, Space]
 
@@ -80,6 +82,13 @@ class HostEnv(VecEnv):
         return twin
 
     def start(self, request: Request) -> Opened:
+        if request.draft:
+            like = (
+                np.broadcast_to(x[:1], (self.num_envs, *x.shape[1:]))
+                for x in self.link.reset_results
+            )
+            turn, *arrays = zeros_like(list(like))
+            return turn, *self._outcome(arrays)
         return self.restart(None, self._flags(True), request)
 
     def advance(self, state: jax.Array, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
@@ -154,12 +163,15 @@ class HostEnv(VecEnv):
         return self.link.plan.num_envs
 
     def _group(self) -> Group:
-        if not isinstance(self.link.runner, Group):
+        runner = self.link.runner
+        if isinstance(runner, OwnThread):
+            return runner.group
+        if not isinstance(runner, Group):
             raise TypeError(
                 "These envs are in worker processes or a ready vector env, out of reach. To keep "
                 "them here, pass from_gym an id or a factory, and workers=0."
             )
-        return self.link.runner
+        return runner
 
     def _outcome(self, arrays: Sequence[jax.Array]) -> tuple[Any, dict[str, Any]]:
         rest = iter(arrays)
@@ -195,22 +207,23 @@ class HostEnv(VecEnv):
 
     def _cross_reset(self, state: Any, mask: jax.Array, request: Request) -> list[Any]:
         """Reset with the call's options, which are any Python objects, with JAX arrays in them."""
+        shared: list[jax.Array] = []
 
-        def is_plain(node: Any) -> bool:
-            return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(node))
+        def set_aside(array: jax.Array) -> _Slot:
+            shared.append(array)
+            return _Slot(len(shared) - 1)
 
         rows, row_tree = jax.tree.flatten((state, mask, _int_seeds(request)))
-        parts, option_tree = jax.tree.flatten(request.options, is_leaf=is_plain)
-        shared = [part for part in parts if isinstance(part, jax.Array)]
-        plain = {i: part for i, part in enumerate(parts) if not isinstance(part, jax.Array)}
         # The callback outlives the trace, so it must not hold the traced arrays.
-        row_count, part_count = len(rows), len(parts)
+        options = replace_in_order(request.options, jax.Array, set_aside)
+        row_count, every_lane = len(rows), request.every_lane
 
         def reset(link: Link, *arrays: np.ndarray) -> Any:
             rest = map(np.array, arrays)
             turn, mask, seeds = jax.tree.unflatten(row_tree, islice(rest, row_count))
-            parts = (plain[i] if i in plain else next(rest) for i in range(part_count))
-            return link.reset(turn, mask, seeds, jax.tree.unflatten(option_tree, parts))
+            values = list(rest)
+            filled = replace_in_order(options, _Slot, lambda slot: values[slot.index])
+            return link.reset(turn, mask, seeds, filled, every_lane)
 
         return self._cross(reset, self.link.reset_results, *rows, shared=shared)
 
@@ -221,16 +234,18 @@ class HostEnv(VecEnv):
         return range(num_envs) if spare else range(first, first + size)
 
     def _reach(self, method: str, *args: Any) -> Any:
+        self._check_usable()
         if is_tracing():
             raise TypeError(
                 f"{method} reaches the real envs at once, so use it outside jit and scan."
             )
         jax.effects_barrier()
-        args = jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array) else x, args)
+        args = replace_in_order(args, jax.Array, np.array)
         return self.link.serve(lambda link: getattr(link.runner, method)(*args))
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Raise an eager call's error at once, and as itself."""
+        self.link.check_owner()
         self.link.failure = None
         try:
             result = fn(*args)
@@ -239,6 +254,9 @@ class HostEnv(VecEnv):
             if self.link.failure is None:
                 raise
         raise self.link.failure
+
+    def _check_usable(self) -> None:
+        self._shares.peek().check_owner()
 
     def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> None:
         if fields is not None:
@@ -249,33 +267,51 @@ class HostEnv(VecEnv):
         return Streams(words[:, 0], words[:, 1])
 
 
+@dataclass(frozen=True)
+class _Slot:
+    """Stands in a reset's options for one of the arrays that cross with them."""
+
+    index: int
+
+
 def check_callable_name(name: Any) -> None:
     if name in ("step", "reset", "close"):
         raise ValueError(f"call({name!r}) would bypass the wrappers. Use env.{name} instead.")
 
 
 def _shared_spaces(runner: Runner) -> tuple[Space, Space]:
+    """Return the spaces of a batch whose lanes may differ in their observations' bounds."""
     lanes = runner.spaces()
+    observation_space, action_space = lanes[0]
+    check_supported(observation_space, "observation_space")
+    check_supported(action_space, "action_space")
     for lane, own in enumerate(lanes):
-        if own != lanes[0]:
+        if (wider := widest(observation_space, own[0])) is None or own[1] != action_space:
             raise ValueError(
-                f"Every lane needs the same spaces, but lane 0 has {lanes[0]} and "
-                f"lane {lane} has {own}."
+                "Every lane needs the same spaces, but for the bounds of an observation's Box. "
+                f"Lane 0 has {lanes[0]} and lane {lane} has {own}."
             )
-    check_supported(lanes[0][0], "observation_space")
-    check_supported(lanes[0][1], "action_space")
-    return lanes[0]
+        observation_space = wider
+    return observation_space, action_space
 
 
 def _int_seeds(request: Request) -> jax.Array | None:
     if request.seed is None:
         return None
-    return request.streams.low if request.seed.ints is None else jnp.asarray(request.seed.ints)
+    if request.seed.ints is None:
+        return request.streams.low % np.uint32(HOST_SEEDS)
+    return jnp.asarray(request.seed.ints)
 
 
 def _info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
     if not isinstance(info_keys, Mapping):
-        return dict.fromkeys(as_names(info_keys), Box(-np.inf, np.inf, (), np.float32))
+        info_keys = dict.fromkeys(as_names(info_keys), Box(-np.inf, np.inf, (), np.float32))
+    for name in info_keys:
+        if f"_{name}" in info_keys:
+            raise ValueError(
+                f"info['_{name}'] says which lanes reported {name!r}, so info_keys cannot have "
+                "both. Rename one in a factory."
+            )
     return {
         name: spaces.canonical(space, f"info_keys[{name!r}]") for name, space in info_keys.items()
     }

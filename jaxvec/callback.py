@@ -17,7 +17,8 @@ from jaxvec import varying
 # Takes NumPy arrays and returns NumPy arrays. Both may be views that last only for the call.
 HostFunction = Callable[..., Sequence[np.ndarray]]
 
-BUFFER_PLATFORMS = {"cpu", "cuda", "rocm"}
+# Elsewhere `buffer_callback` hands over device memory, which NumPy cannot read.
+BUFFER_PLATFORMS = {"cpu"}
 
 host_call_p = core.Primitive("jaxvec_host_call")
 host_call_p.multiple_results = True

@@ -1,6 +1,7 @@
 """The interfaces that everything else is written against, and the one autoreset."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args
@@ -12,7 +13,7 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from jaxvec import hooks, seeds, spaces, varying
+from jaxvec import hooks, lending, seeds, spaces, varying
 from jaxvec.arguments import check_choice, check_count, check_mask
 from jaxvec.placement import Placement
 from jaxvec.pytrees import (
@@ -20,7 +21,9 @@ from jaxvec.pytrees import (
     Struct,
     conform,
     describe,
+    fields_of,
     is_eager,
+    is_traced,
     overlay,
     select,
     select_shared,
@@ -31,6 +34,7 @@ from jaxvec.pytrees import (
 from jaxvec.seeds import Seed, Seeds, Streams
 
 Autoreset = Literal["same_step", "next_step", "disabled"]
+Side = Literal["observation", "action"]
 Info = dict[str, Any]
 Opened = tuple[PyTree, PyTree, Info]
 
@@ -68,6 +72,25 @@ class Env(Struct):
         """Return a `uint8[H, W, 3]` picture. This runs on the host."""
         raise NotImplementedError(f"{type(self).__name__} has no render(self, state) method.")
 
+    def _untraced(self) -> Self:
+        """Return the env whose spaces count: this one, with each traced field at its default."""
+        changes = {}
+        for field in fields_of(self):
+            value = getattr(self, field.name)
+            if not is_traced(value):
+                continue
+            if isinstance(value, Env):
+                changes[field.name] = value._untraced()
+            elif field.default is not dataclasses.MISSING:
+                changes[field.name] = field.default
+            elif field.default_factory is not dataclasses.MISSING:
+                changes[field.name] = field.default_factory()
+        return self.replace(**changes) if changes else self
+
+    def _in_play(self) -> "Env":
+        """Return the env that plays an episode, if that has other fields than this one."""
+        return self
+
 
 class TimeStep(Struct):
     """What a step gave, with a leading lane axis on every array.
@@ -104,6 +127,8 @@ class Request(Struct):
     options: Any = static(None)
     auto: bool = static(False)
     every_lane: bool = static(False)
+    # True in a `start` that only builds a state, which a `restart` of every lane then opens.
+    draft: bool = static(False)
 
     def keys(self, layer: "VecEnv") -> jax.Array:
         """Return a key a lane that no other layer, and no other episode, is given."""
@@ -122,6 +147,15 @@ class State(Struct):
     shown: Any
     made_by: str = static()
 
+    @property
+    def num_envs(self) -> int:
+        return self.streams.low.shape[-1]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes that `vmap` or `scan` has added, if any."""
+        return self.streams.low.shape[:-1]
+
 
 class VecEnv:
     """A batch of envs. Backends and wrappers write the four hooks; the rest is written here."""
@@ -139,6 +173,8 @@ class VecEnv:
     # True where `run` waits for its results.
     run_waits = False
     placement = Placement()
+    # True for a backend whose env has traced fields.
+    _is_traced = False
 
     def __init__(
         self, num_envs: int, autoreset: Autoreset, observation_space: Space, action_space: Space
@@ -176,7 +212,10 @@ class VecEnv:
         options: Any = None,
         fields: Mapping[str, PyTree] | None = None,
     ) -> tuple[State, TimeStep]:
-        """Start every lane afresh. Given a `state`, keep its running statistics."""
+        """Start every lane afresh.
+
+        Given a `state` of this stack, with any number of lanes, keep its running statistics.
+        """
         return self._open("_reset", (state,), seed, options, fields)
 
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
@@ -197,6 +236,7 @@ class VecEnv:
     ) -> tuple[State, TimeStep]:
         """Restart the masked lanes, dropping their unfinished episodes, and leave the others."""
         check_argument("ts", ts, TimeStep)
+        self.unwrapped._check_usable()
         mask = jnp.asarray(mask)
         check_mask("mask", mask, self.num_envs)
         return self._open("_reset_where", (state, ts, mask), seed, options, fields)
@@ -262,11 +302,18 @@ class VecEnv:
 
     def require_lane_control(self, user: str) -> None:
         """Refuse `user`, which ends, repeats or restarts single lanes, if the backend cannot."""
-        if not self.unwrapped.controls_lanes:
+        if not self.controls_lanes:
             raise TypeError(
                 f"{user} needs control of single lanes, which a ready vector env does not give. "
                 "Pass from_gym an id or a factory instead."
             )
+
+    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
+        """Say whether the true bounds can differ from the space's, given these per-lane fields."""
+        return False
+
+    def check_fields(self, fields: Mapping[str, PyTree]) -> None:
+        """Refuse per-lane fields that would move bounds which a wrapper has read."""
 
     def close(self) -> None:
         """Release the host envs and their workers, if there are any."""
@@ -328,40 +375,59 @@ class VecEnv:
         if state.idle is not None:
             state = state.replace(idle=state.idle & ~mask)
         if state.shown is not None:
-            state = state.replace(shown=select(mask, (obs, info), state.shown))
+            last_obs, last_info = state.shown
+            shown = select(mask, obs, last_obs), select_shared(mask, info, last_info)
+            state = state.replace(shown=shown)
         return state, obs, info
 
-    def _reset(self, state: State | None, **asked: Any) -> tuple[State, TimeStep]:
-        request = self._request(state, every_lane=True, **asked)
-        if state is not None:
-            state, obs, info = self._restart(state, self._flags(True), request)
+    def _reset(self, lent: State | None, **asked: Any) -> tuple[State, TimeStep]:
+        if lent is not None:
+            self._check_lender(lent)
+        request = self._request(lent, every_lane=True, **asked)
+        if lent is None:
+            state, obs, info = self._start(request)
         else:
-            for layer in reversed(list(self.layers())):
-                layer._check_hooks(request)
-            inner, obs, info = self.start(request)
-            obs, info = self._as_observation(obs), self._as_info(info)
-            state = State(
-                strong(inner),
-                request.streams.moved(seeds.EPISODE_STRIDE),
-                idle=None if self.autoreset == "same_step" else self._flags(False),
-                shown=(obs, info) if self.autoreset == "disabled" else None,
-                made_by=self._signature(),
-            )
+            state, _, _ = self._start(request.replace(draft=True))
+            inner = lending.Loan(self.num_envs, lent.num_envs).merge(state.inner, lent.inner)
+            state = state.replace(inner=inner, shown=None)
+            state, obs, info = self._restart(state, self._flags(True), request)
+        if self.autoreset == "disabled":
+            state = state.replace(shown=(obs, info))
         action = spaces.shapes(self.single_action_space, self.num_envs)
         _, ts = jax.eval_shape(self._compiled["_step"], state, action)
-        opened = state, self._opened(zeros_like(ts), self._flags(True), obs, info)
+        ts = self._opened(zeros_like(ts), self._flags(True), obs, info)
+        jax.eval_shape(lambda: ts.obs_info)  # This refuses infos whose shapes disagree.
+        if self.autoreset == "disabled":
+            # A step's infos may have wider dtypes than the reset's.
+            state = state.replace(shown=(obs, ts.reset_info))
+        opened = state, ts
         self.placement.check_room("This batch", opened)
         # Devices that all start from one seed are surely about to act differently.
         return varying.alike(opened, varying.axes_of(opened) or varying.manual_axes())
 
+    def _start(self, request: Request) -> tuple[State, PyTree, Info]:
+        for layer in reversed(list(self.layers())):
+            layer._check_hooks(request)
+        inner, obs, info = self.start(request)
+        state = State(
+            strong(inner),
+            request.streams.moved(seeds.EPISODE_STRIDE),
+            idle=None if self.autoreset == "same_step" else self._flags(False),
+            shown=None,
+            made_by=self._signature(),
+        )
+        return state, self._as_observation(obs), self._as_info(info)
+
     def _reset_where(
         self, state: State, ts: TimeStep, mask: jax.Array, **asked: Any
     ) -> tuple[State, TimeStep]:
+        self._check_state(state)
         state, obs, info = self._restart(state, mask, self._request(state, **asked))
         return state, self._opened(ts, mask, obs, info)
 
     def _opened(self, ts: TimeStep, mask: jax.Array, obs: PyTree, info: Info) -> TimeStep:
         """Show the masked lanes as just reset."""
+        info = jax.tree.map(lambda x, like: x.astype(like.dtype), info, ts.reset_info)
         fresh = zeros_like(ts).replace(obs=obs, final_obs=obs, first=mask, reset_info=info)
         return select(mask, fresh, ts)
 
@@ -370,23 +436,31 @@ class VecEnv:
     def _open(
         self, method: str, args: tuple[Any, ...], seed: Seed, options: Any, fields: Any
     ) -> tuple[State, TimeStep]:
+        self.unwrapped._check_usable()
         parsed = seeds.parse(seed, self.num_envs)
-        fields = self.unwrapped._accept(parsed, options, fields)
+        accepted = self.unwrapped._accept(parsed, options, fields)
+        if accepted:
+            self.check_fields(fields)
         # Options are any Python objects, so they cannot be arguments of a compiled function.
         plain = self.placement.entry(partial(getattr(self, method), options=options))
         fn = self._compiled[method] if options is None else plain
-        return self.run(partial(fn, seed=parsed, fields=fields), *args)
+        return self.run(partial(fn, seed=parsed, fields=accepted), *args)
 
     def _request(self, state: State | None, *, seed: Seeds | None, **asked: Any) -> Request:
-        if state is not None:
-            self._check_state(state)
         if seed is not None:
             streams = seed.streams(self.num_envs)
+        elif state is None or state.num_envs != self.num_envs:
+            streams = self.unwrapped._unseeded_streams()
         else:
-            streams = self.unwrapped._unseeded_streams() if state is None else state.streams
+            streams = state.streams
         return Request(streams, seed, **asked)
 
     def _sample_action(self, key: jax.Array) -> PyTree:
+        if self.unwrapped._is_traced and self.bounds_move("action", {}):
+            raise ValueError(
+                "sample_action would draw from the default bounds, but a traced field of this env "
+                "changes them. Draw the actions from that field yourself."
+            )
         draw = jax.vmap(partial(spaces.sample, self.single_action_space))
         return self.placement.lanewise(draw)(seeds.lane_keys(key, self.num_envs))
 
@@ -409,13 +483,17 @@ class VecEnv:
         caches = ("_compiled", "compiled_loops", "_frozen_copy", "unwrapped")
         return {name: value for name, value in vars(self).items() if name not in caches}
 
+    def _check_usable(self) -> None:
+        """Refuse a call at its start, where JAX itself might hang."""
+
     def _accept(self, seed: Seeds | None, options: Any, fields: Any) -> Any:
         """Refuse what this backend cannot take, and return `fields` as arrays."""
         return fields
 
     def _unseeded_streams(self) -> Streams:
         raise ValueError(
-            "reset() needs a seed, as in reset(0), or a state= whose streams it continues."
+            "reset() needs a seed, as in reset(0), or a state= with as many lanes, whose streams "
+            "it continues."
         )
 
     def _check_hooks(self, request: Request) -> None:
@@ -432,16 +510,24 @@ class VecEnv:
     def _settings(self) -> str:
         return f"num_envs={self.num_envs}, autoreset={self.autoreset!r}{self.placement.label}"
 
+    def _stack(self) -> str:
+        return " over ".join(type(layer).__name__ for layer in self.layers())
+
     def _signature(self) -> str:
-        stack = " over ".join(type(layer).__name__ for layer in self.layers())
-        return f"{stack}, {self.num_envs} lanes, {self.autoreset}"
+        return f"{self._stack()}, {self.num_envs} lanes, {self.autoreset}"
+
+    def _check_lender(self, state: State) -> None:
+        check_one_run(state)
+        if (stack := state.made_by.partition(",")[0]) != self._stack():
+            raise lending.refusal(f"its stack is {stack}, and this one is {self._stack()}")
 
     def _check_state(self, state: State) -> None:
-        check_argument("state", state, State)
+        check_one_run(state)
         if state.made_by != self._signature():
             raise ValueError(
                 f"This state belongs to another env ({state.made_by}), not to this one "
-                f"({self._signature()}). Get one from this env's reset()."
+                f"({self._signature()}). Get one from this env's reset(), which keeps the other's "
+                "statistics if it is given as state=."
             )
 
     def _same_kind(self, new: PyTree, old: PyTree) -> PyTree:
@@ -471,6 +557,7 @@ class Wrapper(VecEnv):
         self.env, self.placement = env, env.placement
         self.done_keys = env.done_keys
         self.max_episode_steps = env.max_episode_steps
+        self.controls_lanes, self.takes_seeds = env.controls_lanes, env.takes_seeds
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -499,6 +586,12 @@ class Wrapper(VecEnv):
         twin = super().placed(placement)
         twin.env = self.env.placed(placement)
         return twin
+
+    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
+        return self.env.bounds_move(side, fields)
+
+    def check_fields(self, fields: Mapping[str, PyTree]) -> None:
+        self.env.check_fields(fields)
 
     def close(self) -> None:
         self.env.close()
@@ -529,10 +622,20 @@ def check_argument(name: str, value: Any, kind: type) -> None:
         )
 
 
+def check_one_run(state: State) -> None:
+    check_argument("state", state, State)
+    if state.batch_shape:
+        raise ValueError(
+            f"This state has leading axes {state.batch_shape}, as from vmap. Make this call under "
+            "vmap too, or pick one run with `jax.tree.map(lambda x: x[0], state)`."
+        )
+
+
 def check_vec_env(user: str, env: Any) -> VecEnv:
     if not isinstance(env, VecEnv):
         raise TypeError(
             f"{user} takes a VecEnv, got {type(env).__name__}. Make one with "
             "jv.make(id), jv.vectorize(env, num_envs) or jv.from_gym(id)."
         )
+    env.unwrapped._check_usable()
     return env

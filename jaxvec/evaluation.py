@@ -1,47 +1,48 @@
 """Measures a policy's returns, with no bias toward short episodes."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxvec import seeds, varying
-from jaxvec.arguments import check_count
-from jaxvec.core import State, TimeStep, VecEnv, check_vec_env
+from jaxvec.arguments import as_names, check_count
+from jaxvec.core import Info, State, TimeStep, VecEnv, check_vec_env
 from jaxvec.policies import NO_CARRY, Policy, run_loop, with_carry
-from jaxvec.pytrees import PyTree, Struct, select, strong, zeros_like
+from jaxvec.pytrees import PyTree, Struct, select, zeros_like
 from jaxvec.sums import Sum
-from jaxvec.wrappers.monitor import Monitor
+from jaxvec.trials import open_trial
+from jaxvec.wrappers.monitor import Monitor, last_value
+from jaxvec.wrappers.normalize import NormalizeReward, step_unscaled
 
 DEFAULT_MAX_STEPS = 100_000
 MAX_EPISODES = 2**28
+
+
+class Evaluation(Struct):
+    """One entry an episode, in each array of `info` too. `cut` marks those stopped early."""
+
+    returns: jax.Array
+    lengths: jax.Array
+    cut: jax.Array
+    state: State
+    info: Info
+
+
+class _Figures(NamedTuple):
+    returns: jax.Array
+    lengths: jax.Array
+    whole: jax.Array
+    info: Info
 
 
 class _Tally(NamedTuple):
     # Each lane's return and steps in the episode that it is playing, and that episode's number.
     so_far: tuple[Sum, jax.Array]
     slots: jax.Array
-    results: tuple[jax.Array, jax.Array, jax.Array]
-
-    @classmethod
-    def empty(cls, lanes: int, episodes: int) -> "_Tally":
-        so_far = (Sum.of(jnp.zeros(lanes)), jnp.zeros(lanes, jnp.int32))
-        unplayed = (
-            jnp.full(episodes, jnp.nan),
-            jnp.zeros(episodes, jnp.int32),
-            jnp.ones(episodes, bool),
-        )
-        # Lane i plays episodes i, i + lanes, and so on: a quick lane gets no more than its share.
-        return cls(so_far, jnp.arange(lanes, dtype=jnp.int32), strong(unplayed))
-
-
-class Evaluation(Struct):
-    """One entry an episode. `cut` marks those stopped at `max_steps`."""
-
-    returns: jax.Array
-    lengths: jax.Array
-    cut: jax.Array
-    state: State
+    # A row an episode, and a spare one for the lanes that have nothing to write.
+    results: _Figures
 
 
 def evaluate(
@@ -53,69 +54,111 @@ def evaluate(
     state: State | None = None,
     carry: PyTree = NO_CARRY,
     max_steps: int | None = None,
+    info_keys: Iterable[str] = (),
 ) -> Evaluation:
     """Play exactly `episodes` episodes in the frozen stack, a fixed share in each lane.
 
-    A `state` lends its statistics, as in `reset`. An episode is cut after `max_steps`: by default
-    100,000, or the env's time limit if that is longer. If the stack has a `Monitor`, the returns
-    and lengths are the monitor's.
+    If the stack has a `Monitor`, the episodes are the monitor's. Returns are never scaled by
+    `NormalizeReward`.
+
+    Args:
+        state: A state of this stack, with any number of lanes, whose running statistics are used.
+        max_steps: Where an episode is cut: by default 100,000, or the env's limit if longer.
+        info_keys: Infos whose value on each episode's last step goes in the result's `info`, beside
+            a monitor's `info_keys` and `sum_keys`.
     """
     env = check_vec_env("evaluate", env).frozen()
     act, carry = with_carry(policy, carry)
     episodes = check_count("episodes", episodes, high=MAX_EPISODES)
     if max_steps is None:
         max_steps = max(DEFAULT_MAX_STEPS, env.max_episode_steps or 0)
-    max_steps = check_count("max_steps", max_steps)
+    settings = episodes, check_count("max_steps", max_steps), as_names(info_keys)
+    if (monitor := _monitor_of(env)) and (both := set(settings[2]) & set(monitor.sum_keys)):
+        raise ValueError(
+            f"result.info has the monitor's totals of {sorted(both)}, so it cannot also have their "
+            "last values. Leave them out of info_keys."
+        )
     reset_key, key = jax.random.split(seeds.as_key(key))
-    state, ts = env.reset(reset_key if env.unwrapped.takes_seeds else None, state=state)
-    return run_loop(_play, env, (episodes, max_steps), act, key, carry, ts, state)
+    state, ts = open_trial(env, act, carry, reset_key, state)
+    return run_loop(_play, env, settings, act, key, carry, ts, state)
 
 
 def _play(
-    env: VecEnv, limits: Any, act: Policy, key: jax.Array, carry: PyTree, ts: TimeStep, state: State
+    env: VecEnv,
+    settings: Any,
+    act: Policy,
+    key: jax.Array,
+    carry: PyTree,
+    ts: TimeStep,
+    state: State,
 ) -> Evaluation:
-    episodes, max_steps = limits
-    monitored = any(isinstance(layer, Monitor) for layer in env.layers())
-    lanes = env.num_envs
+    episodes, max_steps, info_keys = settings
+    lanes, monitor = env.num_envs, _monitor_of(env)
 
     def step(loop: Any) -> Any:
         state, ts, carry, key, tally = loop
         key, policy_key = jax.random.split(key)
         carry, action, _ = act(policy_key, carry, ts)
-        state, ts = env.step(state, action)
-        tally, cut = env.placement.entry(count)(tally, ts)
-        if env.unwrapped.controls_lanes:
+        state, ts, reward = step_unscaled(env, state, action)
+        tally, cut = env.placement.entry(count)(tally, ts, reward)
+        if env.controls_lanes:
             stuck = cut | ts.done if env.autoreset == "disabled" else cut
             state, ts = jax.lax.cond(
                 stuck.any(), env.reset_where, lambda *x: x[:2], state, ts, stuck
             )
         return varying.alike((state, ts, carry, key, tally))
 
-    def count(tally: _Tally, ts: TimeStep) -> tuple[_Tally, jax.Array]:
-        (total, steps), slots, results = tally
-        total, steps = total.plus(ts.reward), steps + ts.valid.astype(steps.dtype)
-        ended, figures = ts.done, (total.value, steps)
-        if monitored:
-            episode = ts.info["episode"]
-            ended, figures = ts.info["_episode"] & ts.valid, (episode["r"], episode["l"])
-        cut = ~ended & (steps >= max_steps)
-        over = ended | cut
+    def begin(ts: TimeStep) -> _Tally:
+        so_far = Sum.of(jnp.zeros(lanes)), jnp.zeros(lanes, jnp.int32)
+        row = _figures(monitor, info_keys, ts, *so_far)
+        results = jax.tree.map(lambda x: jnp.zeros((episodes + 1, *x.shape[1:]), x.dtype), row)
+        # Lane i plays episodes i, i + lanes, and so on: a quick lane gets no more than its share.
+        return _Tally(so_far, jnp.arange(lanes, dtype=jnp.int32), results)
 
-        def write(results: Any) -> Any:
-            where = jnp.where(over, slots, episodes)
-            return jax.tree.map(
-                lambda a, x: a.at[where].set(x, mode="drop"), results, (*figures, cut)
-            )
+    def count(tally: _Tally, ts: TimeStep, reward: jax.Array) -> tuple[_Tally, jax.Array]:
+        (total, steps), slots, results = tally
+        total, steps = total.plus(reward), steps + ts.valid.astype(steps.dtype)
+        figures = _figures(monitor, info_keys, ts, total, steps)
+        cut = ~figures.whole & (steps >= max_steps)
+        over = figures.whole | cut
+
+        def write(results: _Figures) -> _Figures:
+            rows = jnp.where(over, jnp.minimum(slots, episodes), episodes)
+            return jax.tree.map(lambda table, x: table.at[rows].set(x), results, figures)
 
         results = jax.lax.cond(over.any(), write, lambda results: results, results)
         slots = jnp.where(over & (slots < episodes), slots + lanes, slots)
-        if not env.unwrapped.controls_lanes:
+        if not env.controls_lanes:
             slots = jnp.where(cut, episodes, slots)
         so_far = select(over, zeros_like((total, steps)), (total, steps))
         return _Tally(so_far, slots, results), cut
 
-    tally = jax.jit(env.placement.entry(lambda: _Tally.empty(lanes, episodes)))()
-    loop = varying.alike((state, ts, carry, key, tally))
+    def end(table: _Figures) -> _Figures:
+        results = jax.tree.map(lambda column: column[:episodes], table)
+        if env.controls_lanes:
+            return results
+        # A lane that was cut cannot restart, so the rest of its share is not played.
+        return results._replace(returns=jnp.where(results.lengths > 0, results.returns, jnp.nan))
+
+    loop = varying.alike((state, ts, carry, key, jax.jit(env.placement.entry(begin))(ts)))
     state, *_, tally = jax.lax.while_loop(lambda x: (x[-1].slots < episodes).any(), step, loop)
-    returns, lengths, cut = tally.results
-    return Evaluation(returns, lengths, cut, state)
+    returns, lengths, whole, info = jax.jit(env.placement.entry(end))(tally.results)
+    return Evaluation(returns, lengths, ~whole, state, info)
+
+
+def _monitor_of(env: VecEnv) -> Monitor | None:
+    return next((layer for layer in env.layers() if isinstance(layer, Monitor)), None)
+
+
+def _figures(
+    monitor: Monitor | None, info_keys: Iterable[str], ts: TimeStep, total: Sum, steps: jax.Array
+) -> _Figures:
+    """Return what each lane's episode would report if it stopped here."""
+    info = {name: last_value(ts.info, name, user="evaluate") for name in info_keys}
+    if monitor is None:
+        return _Figures(total.value, steps, ts.done, info)
+    episode = dict(ts.info["episode"])
+    returns, lengths = episode.pop("r"), episode.pop("l")
+    if not monitor.reward_key and any(isinstance(x, NormalizeReward) for x in monitor.layers()):
+        returns = total.value
+    return _Figures(returns, lengths, ts.info["_episode"] & ts.valid, episode | info)

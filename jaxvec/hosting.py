@@ -1,7 +1,6 @@
 """`from_gym`: chooses what runs the user's envs."""
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,9 +11,10 @@ import loky
 from jaxvec.arguments import check_count, check_real
 from jaxvec.bridge import HostEnv, InfoKeys
 from jaxvec.core import Autoreset, Env, VecEnv, as_autoreset
-from jaxvec.errors import UnknownEnvError
 from jaxvec.host.group import Factory, Group
-from jaxvec.host.pool import Pool
+from jaxvec.host.ids import find_factory
+from jaxvec.host.own_thread import OwnThread
+from jaxvec.host.pool import HAS_WORKERS, Pool
 from jaxvec.host.ready import ReadyVector
 from jaxvec.host.runner import Runner
 from jaxvec.ready_env import ReadyEnv
@@ -27,6 +27,7 @@ def from_gym(
     num_envs: int | None = None,
     *,
     workers: int | None = None,
+    own_thread: bool = True,
     timeout: float | None = 300.0,
     info_keys: InfoKeys = (),
     autoreset: Autoreset | None = None,
@@ -35,10 +36,12 @@ def from_gym(
     """Return Gymnasium or legacy gym envs as a `VecEnv` that works under `jit`.
 
     Args:
-        env: A Gymnasium id, a function that makes one env, one such function a lane, or a ready
-            vector env.
+        env: An id of Gymnasium or old gym, a function that makes one env, one such function a
+            lane, or a ready vector env.
         num_envs: The number of lanes: by default 1, or as many as `env` has.
         workers: Processes to run the envs in; 0 runs them in this one. By default, one a core.
+        own_thread: With no workers, make and run the envs on one thread of their own. If false,
+            they run on whichever thread JAX calls from, which is quicker.
         timeout: Seconds that one env in a worker may take over one call, or None for no limit.
         info_keys: The infos that cross into JAX: names of scalars, or a dict of name: space.
         autoreset: By default "same_step", or a ready vector env's own mode.
@@ -57,12 +60,16 @@ def from_gym(
     factories = [partial(factory, **make_kwargs) for factory in _factories(env, num_envs)]
     cores = loky.cpu_count()
     if workers is None:
-        workers = cores if os.name == "posix" else 0
+        workers = cores if HAS_WORKERS else 0
     workers = check_count("workers", workers, low=0)
+    if workers and not HAS_WORKERS:
+        raise ValueError("Worker processes need Linux or macOS. Pass workers=0.")
 
     def open_lanes(lanes: range) -> Runner:
         own = factories[lanes.start : lanes.stop]
-        return Pool(own, min(workers, len(own)), cores, timeout) if workers else Group(own)
+        if workers:
+            return Pool(own, min(workers, len(own)), cores, timeout)
+        return OwnThread(own) if own_thread else Group(own)
 
     name = env if isinstance(env, str) else "factory"
     return HostEnv(name, open_lanes, len(factories), info_keys, autoreset)
@@ -74,7 +81,7 @@ def _factories(env: Any, num_envs: int | None) -> list[Factory]:
     if isinstance(env, Env | VecEnv) or (isinstance(env, type) and issubclass(env, Env)):
         raise TypeError(f"{env!r} is jaxvec's own. Batch an Env with jv.vectorize(env, num_envs).")
     if isinstance(env, str):
-        env = partial(gymnasium.make, _find_spec(env))
+        env = find_factory(env)
     if callable(env):
         return [env] * (num_envs or 1)
     if not (isinstance(env, list | tuple) and env and all(map(callable, env))):
@@ -85,19 +92,6 @@ def _factories(env: Any, num_envs: int | None) -> list[Factory]:
     if num_envs not in (None, len(env)):
         raise ValueError(f"num_envs is {num_envs}, but there are {len(env)} factories.")
     return list(env)
-
-
-def _find_spec(id: str) -> Any:
-    """Look the id up here: a worker has not run the imports that registered it."""
-    if ":" in id:
-        return id
-    namespace, name, version = gymnasium.envs.registration.parse_env_id(id)
-    if version is None and id not in gymnasium.registry:
-        version = gymnasium.envs.registration.find_highest_version(namespace, name)
-    try:
-        return gymnasium.spec(gymnasium.envs.registration.get_env_id(namespace, name, version))
-    except gymnasium.error.Error as error:
-        raise UnknownEnvError(f"{error} If a package registers {id!r}, import it first.") from None
 
 
 def _from_vector(env: Any, num_envs: int | None, info_keys: InfoKeys, autoreset: Any) -> VecEnv:

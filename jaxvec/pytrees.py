@@ -1,11 +1,13 @@
 """Frozen dataclasses that are pytrees, and lane-wise operations on pytrees."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import find_top_trace
 from jax.typing import ArrayLike
 
@@ -64,19 +66,35 @@ def select(mask: ArrayLike, chosen: T, other: T) -> T:
     def pick(a: jax.Array, b: jax.Array) -> jax.Array:
         if a is b:
             return a
-        shape = jnp.shape(mask)
-        return jnp.where(jnp.reshape(mask, shape + (1,) * (jnp.ndim(a) - len(shape))), a, b)
+        lanes, (short, long) = jnp.shape(mask), sorted(map(jnp.shape, (a, b)), key=len)
+        if len(lanes) <= len(short) < len(long) and lanes and short[: len(lanes)] == lanes:
+            raise ValueError(
+                f"select got arrays of shapes {short} and {long}, which would broadcast across "
+                "lanes. Give both the same shape."
+            )
+        return jnp.where(jnp.reshape(mask, lanes + (1,) * (len(long) - len(lanes))), a, b)
 
     return jax.tree.map(pick, chosen, other)
 
 
-def select_shared(mask: ArrayLike, chosen: Mapping[str, Any], other: Mapping[str, Any]) -> dict:
-    """Like `select`, for the keys that two (nested) dicts share."""
-    return {
-        name: (select_shared if isinstance(value, Mapping) else select)(mask, value, other[name])
-        for name, value in chosen.items()
-        if name in other
-    }
+def select_shared(
+    mask: ArrayLike, chosen: Mapping[str, Any], other: Mapping[str, Any], path: str = "info"
+) -> dict:
+    """Like `select`, for the keys that a step's info and a reset's share, at any depth."""
+
+    def pick(name: str, a: PyTree, b: PyTree) -> PyTree:
+        if isinstance(a, Mapping) and isinstance(b, Mapping):
+            return select_shared(mask, a, b, f"{path}[{name!r}]")
+        if jax.tree.map(jnp.shape, a) != jax.tree.map(jnp.shape, b):
+            raise ValueError(
+                f"{path}[{name!r}] must have one shape after a reset and after a step, but with "
+                f"the lane axis it is both {describe(a)} and {describe(b)}. Give both the same "
+                "shape, or different names."
+            )
+        with jax.numpy_dtype_promotion("standard"):
+            return select(mask, a, b)
+
+    return {name: pick(name, value, other[name]) for name, value in chosen.items() if name in other}
 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict:
@@ -95,10 +113,30 @@ def strong(tree: PyTree) -> PyTree:
     """Make every leaf an array with a definite dtype: a weak one would cause a recompile."""
 
     def convert(leaf: ArrayLike) -> jax.Array:
-        array = jnp.asarray(leaf)
+        array = jnp.asarray(check_fits("An array", leaf))
         return jnp.asarray(array, array.dtype) if jax.typeof(array).weak_type else array
 
     return jax.tree.map(convert, tree)
+
+
+def check_fits(name: str, value: T) -> T:
+    """Refuse NumPy integers that would wrap around in JAX's 32 bits."""
+    if isinstance(value, np.ndarray | np.integer) and not fits_jax(value):
+        raise ValueError(
+            f"{name} holds integers from {value.min()} to {value.max()}, which do not fit "
+            f"{jax.dtypes.canonicalize_dtype(value.dtype)}. Turn on jax_enable_x64, or make them "
+            "smaller."
+        )
+    return value
+
+
+def fits_jax(array: Any) -> bool:
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    return (
+        array.dtype.kind not in "iu"
+        or narrow == array.dtype
+        or (array.astype(narrow) == array).all()
+    )
 
 
 def conform(new: PyTree, old: PyTree, name: str) -> PyTree:
@@ -143,6 +181,11 @@ def is_eager() -> bool:
     return find_top_trace(()) is _EAGER
 
 
+def is_array(value: Any) -> bool:
+    """Say whether `value` is one array or one number."""
+    return isinstance(value, int | float | complex) or hasattr(value, "dtype")
+
+
 def is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
@@ -151,6 +194,34 @@ def describe(tree: PyTree) -> str:
     """Show a pytree's structure, dtypes and shapes, for an error message."""
     shown = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
     return str(shown).replace("'", "")
+
+
+def replace_nodes(tree: PyTree, kind: type[T], fn: Callable[[T], Any]) -> PyTree:
+    """Return the tree with `fn(node)` in place of its outermost nodes of type `kind`."""
+    return jax.tree.map(
+        lambda node: fn(node) if isinstance(node, kind) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, kind),
+    )
+
+
+def replace_in_order(value: Any, kind: type[T], fn: Callable[[T], Any]) -> Any:
+    """Like `replace_nodes`, for a user's own object, whose dicts JAX would sort."""
+    if isinstance(value, kind):
+        return fn(value)
+    if type(value) in (dict, defaultdict):
+        twin = value.copy()
+        twin.update((key, replace_in_order(part, kind, fn)) for key, part in value.items())
+        return twin
+    parts, structure = children(value)
+    if jax.tree_util.treedef_is_leaf(structure):
+        return value
+    return structure.unflatten(replace_in_order(part, kind, fn) for part in parts)
+
+
+def children(node: PyTree) -> tuple[list[PyTree], Any]:
+    """Flatten one level of a pytree. A leaf is its own child."""
+    return jax.tree.flatten(node, is_leaf=lambda part: part is not node)
 
 
 def find(tree: PyTree, kind: type[T]) -> T | None:

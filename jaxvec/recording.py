@@ -15,6 +15,7 @@ from jaxvec.core import State, VecEnv, check_vec_env
 from jaxvec.pictures.tiling import tile
 from jaxvec.policies import NO_CARRY, Policy, with_carry
 from jaxvec.pytrees import PyTree
+from jaxvec.trials import open_trial
 
 # A grid of more lanes than this is too large to watch.
 MAX_DEFAULT_LANES = 64
@@ -38,7 +39,7 @@ def record(
         policy: `policy(key, obs) -> action`, or given `carry=`,
             `policy(key, carry, ts) -> (carry, action, extras)`.
         path: A `.gif` or `.mp4` file.
-        state: A state whose running statistics are used. They are not updated.
+        state: A state of this stack, with any number of lanes, whose running statistics are used.
         lanes: The lanes to show; by default the first 64.
     """
     env, path = check_vec_env("record", env).frozen(), Path(path)
@@ -60,8 +61,9 @@ def record(
             state, *rest = env.run(step, index, state, *rest)
             yield tile(env.render(state, shown))
 
+    opened = open_trial(env, act, carry, reset_key, state)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write(path, frames(*env.reset(reset_key if env.takes_seeds else None, state=state), carry), fps)
+    write(path, frames(*opened, carry), fps)
     return path
 
 

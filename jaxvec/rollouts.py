@@ -12,7 +12,7 @@ from jaxvec.pytrees import PyTree, Struct
 
 
 class Trajectory(Struct):
-    """Time-major arrays. `obs` and `first` are what the policy saw; the rest is of its step."""
+    """Time-major arrays. The policy saw `obs`, `first` and `obs_info`; the rest is of its step."""
 
     obs: PyTree
     first: jax.Array
@@ -24,6 +24,7 @@ class Trajectory(Struct):
     final_obs: PyTree
     valid: jax.Array
     info: Info
+    obs_info: Info
 
     @property
     def done(self) -> jax.Array:
@@ -62,7 +63,8 @@ def _roll(
         carry, action, extras = act(key, carry, seen)
         state, ts = env.step(state, action)
         outcome = (ts.reward, ts.terminated, ts.truncated, ts.final_obs, ts.valid, ts.info)
-        return (state, ts, carry), Trajectory(seen.obs, seen.first, action, extras, *outcome)
+        row = Trajectory(seen.obs, seen.first, action, extras, *outcome, seen.obs_info)
+        return (state, ts, carry), row
 
     keys = jax.random.split(key, steps)
     (state, ts, carry), trajectory = jax.lax.scan(step, (state, ts, carry), keys)

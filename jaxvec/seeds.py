@@ -19,6 +19,10 @@ EPISODE_STRIDE = 0x6A09E667F3BCC909
 STEP_STRIDE = 0xBB67AE8584CAA73B
 LAYER_STRIDE = 0x3C6EF372FE94F82B
 
+# A seed that jaxvec chooses for a host env is below this. Some envs keep it in an int32, and a
+# vector env adds a lane's index to it.
+HOST_SEEDS = 2**31 - 2**20
+
 _IMPL = "threefry2x32"
 
 

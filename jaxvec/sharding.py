@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend import core
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxvec.arguments import check_names
 from jaxvec.callback import HostFunction, host_call
 from jaxvec.compiler import tuned
+from jaxvec.compiler.primitive import trace
 from jaxvec.core import VecEnv, check_vec_env
 from jaxvec.placement import Placement
 from jaxvec.pytrees import PyTree, zeros_like
@@ -100,7 +102,7 @@ class Spread(Placement):
     def shortlist(self, count: int, mask: jax.Array, rows: PyTree) -> tuple[jax.Array, PyTree]:
         def last(mask: jax.Array, rows: PyTree) -> Any:
             lanes = jnp.nonzero(mask[::-1], size=count, fill_value=len(mask))[0][::-1]
-            return lanes < len(mask), jax.tree.map(lambda x: x[::-1][lanes], rows)
+            return lanes < len(mask), jax.tree.map(lambda x: x[::-1][lanes % len(x)], rows)
 
         if count < self.num_envs // self.blocks:
             mask, rows = self.lanewise(last)(mask, rows)
@@ -149,8 +151,9 @@ class Spread(Placement):
             raise failures[0]
 
         def share(x: jax.Array) -> jax.Array:
-            total = lax.psum(x.astype(jnp.uint8) if x.dtype == bool else x, self.other_axes)
-            return lax.psum(total, self.axes, axis_index_groups=groups).astype(x.dtype)
+            # The bits are added, because -0.0 + 0.0 would lose its sign.
+            bits = lax.psum(x.view(f"u{x.dtype.itemsize}"), self.other_axes)
+            return lax.psum(bits, self.axes, axis_index_groups=groups).view(x.dtype)
 
         rows = lax.all_gather(rows, self.axes, axis_index_groups=groups, tiled=True)
         results = lax.cond(
@@ -185,7 +188,11 @@ class Spread(Placement):
 
     def _map(self, fn: Any, in_specs: Any) -> Any:
         return jax.shard_map(
-            fn, mesh=self.mesh, in_specs=in_specs, out_specs=P(self.axes), check_vma=False
+            partial(_without_empty_inputs, fn),
+            mesh=self.mesh,
+            in_specs=in_specs,
+            out_specs=P(self.axes),
+            check_vma=False,
         )
 
     def _spec(self, leaf: jax.Array, axes: tuple[str, ...]) -> P:
@@ -200,6 +207,13 @@ class Spread(Placement):
         explicit = tuple(name for name in self.axes if name in self.users_mesh.explicit_axes)
         spec = self._spec(leaf, explicit)
         return jax.sharding.reshard(leaf, NamedSharding(self.users_mesh, spec))
+
+
+def _without_empty_inputs(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """Call `fn` with empty arrays made afresh: Shardy crashes on one that enters a `shard_map`."""
+    jaxpr, captured, results = trace(fn, *args)
+    inputs = (x if jnp.size(x) else zeros_like(x) for x in [*captured, *jax.tree.leaves(args)])
+    return results.unflatten(core.jaxpr_as_fun(jaxpr)(*inputs))
 
 
 def _untyped(leaf: Any) -> Any:

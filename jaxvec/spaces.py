@@ -122,18 +122,6 @@ def _saturate(value: Any, dtype: Any) -> Any:
     return value.astype(dtype)
 
 
-def clamp_discrete(space: Space, action: PyTree) -> PyTree:
-    """Move each discrete action that is out of range to the nearest valid one."""
-
-    def clamp(leaf: Any, _: str, value: jax.Array) -> jax.Array:
-        if isinstance(leaf, Box):
-            return value
-        low, high = (like(bound, value) for bound in integer_bounds(leaf))
-        return jnp.clip(value, low, high)
-
-    return map_space(clamp, space, action)
-
-
 def like(constant: Any, batch: jax.Array) -> np.ndarray:
     """Give one lane's constant the dtype and rank of `batch`, so that nothing is promoted."""
     array = np.asarray(constant).astype(batch.dtype)

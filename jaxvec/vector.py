@@ -1,6 +1,5 @@
 """The pure backend: a batch of one `Env`, under `vmap`."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,20 +7,33 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space
+from jax.tree_util import keystr
 
-from jaxvec import spaces
+from jaxvec import lending, spaces
+from jaxvec.actions import clamp_actions
 from jaxvec.arguments import check_names, check_shown
 from jaxvec.compiler import reads_first, update_masked
-from jaxvec.core import Autoreset, Env, Opened, Request, State, TimeStep, VecEnv
+from jaxvec.core import (
+    Autoreset,
+    Env,
+    Opened,
+    Request,
+    Side,
+    State,
+    TimeStep,
+    VecEnv,
+    check_one_run,
+)
+from jaxvec.model_spaces import read_space, space_moves
 from jaxvec.pytrees import (
     PyTree,
     Struct,
     check_dynamic_fields,
+    check_fits,
     conform,
     describe,
-    fields_of,
     find,
+    is_array,
     is_key,
     is_traced,
     same_structure,
@@ -35,7 +47,10 @@ from jaxvec.seeds import STEP_STRIDE, Seeds, Streams
 def vectorize(env: Env, num_envs: int, *, autoreset: Autoreset = "same_step") -> VecEnv:
     """Return a batch of `num_envs` lanes of `env`, with no time limit."""
     if isinstance(env, VecEnv):
-        raise TypeError(f"{env!r} is already a batch. For another size, vectorize its `.model`.")
+        raise TypeError(
+            f"{env!r} is already a batch. For another size, repeat the call that made it with "
+            f"num_envs={num_envs}, and add the same wrappers."
+        )
     if not isinstance(env, Env):
         is_class = isinstance(env, type) and issubclass(env, Env)
         hint = f"write {env.__name__}()" if is_class else "for a Gymnasium env, use jv.from_gym"
@@ -48,11 +63,20 @@ class PureState(Struct):
     fields: dict[str, PyTree]
     streams: Streams
 
+    def borrow(self, lent: "PureState", loan: lending.Loan) -> "PureState":
+        """The lanes are about to restart, so only their fields and streams matter."""
+        if loan.own_lanes == loan.lent_lanes:
+            return lent
+        if missing := sorted(lent.fields.keys() - self.fields.keys()):
+            raise lending.refusal(f"it gives {loan.lent_lanes} lanes their own fields {missing}")
+        return self
+
 
 class PureEnv(VecEnv):
     def __init__(self, env: Env, num_envs: int, autoreset: Autoreset) -> None:
-        super().__init__(num_envs, autoreset, *_read_spaces(env))
-        self._model = env
+        observation_space, action_space = read_space(env, "observation"), read_space(env, "action")
+        super().__init__(num_envs, autoreset, observation_space, action_space)
+        self._model, self._is_traced = env, is_traced(env)
         self._name = type(env).__name__
 
     def start(self, request: Request) -> Opened:
@@ -86,12 +110,16 @@ class PureEnv(VecEnv):
         return _wrap_keys(self._own(state).lanes)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
-        lanes = check_shown(lanes, self.num_envs)
+        check_one_run(state)
+        lanes = check_shown(lanes, state.num_envs)
         own, pictures = self.placement.fetch(self._own(state), lanes), []
         for lane in range(len(lanes)):
             one = jax.tree.map(lambda leaf, lane=lane: leaf[lane], own)
             pictures.append(self._lane_env(one.fields).render(_wrap_keys(one.lanes)))
         return np.stack(pictures)
+
+    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
+        return space_moves(self._model, side, fields)
 
     def __repr__(self) -> str:
         return f"{self._name}({self._settings()})"
@@ -105,7 +133,9 @@ class PureEnv(VecEnv):
         return self.placement.lanewise(jax.vmap(self._reset_lane))(inputs)
 
     def _step_lanes(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
-        action = spaces.clamp_discrete(self.single_action_space, action)
+        # The space cannot say which actions are valid in a lane whose own range differs.
+        if not self.bounds_move("action", state.fields):
+            action = clamp_actions(self.single_action_space, action, active)
         step = jax.jit(jax.vmap(self._step_lane))
         args = (state.streams.keys(), state.fields, state.lanes, action)
         lanes, ts = step(*args)
@@ -128,6 +158,10 @@ class PureEnv(VecEnv):
         names = "state, obs, reward, terminated, truncated, info"
         state, obs, *scalars, info = self._unpack(result, "step", names)
         for name, value in zip(("reward", "terminated", "truncated"), scalars, strict=True):
+            if not is_array(value):
+                raise TypeError(
+                    f"{self._name}.step gave {name} as {_shown(value)}; it must be a scalar."
+                )
             if jnp.shape(value) != ():
                 raise ValueError(
                     f"{self._name}.step gave {name} the shape {jnp.shape(value)}; "
@@ -143,6 +177,7 @@ class PureEnv(VecEnv):
         size = names.count(",") + 1
         if not (isinstance(result, tuple) and len(result) == size and isinstance(result[-1], dict)):
             raise TypeError(f"{self._name}.{method} must return `{names}`, with a dict as info.")
+        check_numbers(f"{self._name}.{method}", result[0], result[-1])
         return result
 
     def _as_lane_observation(self, obs: PyTree) -> PyTree:
@@ -162,7 +197,7 @@ class PureEnv(VecEnv):
 
     def _as_field(self, name: str, value: PyTree) -> PyTree:
         def convert(shared: Any, lanes: Any) -> jax.Array:
-            lanes = jnp.asarray(lanes)
+            lanes = jnp.asarray(lanes) if is_traced(lanes) or is_key(lanes) else _array(lanes)
             # Whole numbers given for a real field must not stop a later value from being real.
             is_real = jnp.issubdtype(jnp.result_type(shared), jnp.floating)
             return lanes.astype(float) if is_real and lanes.dtype.kind in "iu" else lanes
@@ -170,7 +205,7 @@ class PureEnv(VecEnv):
         shared = getattr(self._model, name)
         if same_structure(shared, value) or jax.tree_util.all_leaves([shared]):
             value = jax.tree.map(convert, shared, value)
-        value = strong(value)
+        value = strong(jax.tree.map(partial(check_fits, f"fields[{name!r}]"), value))
         if any(leaf.shape[:1] != (self.num_envs,) for leaf in jax.tree.leaves(value)):
             raise ValueError(
                 f"fields[{name!r}] needs a leading axis of {self.num_envs} lanes, got "
@@ -189,33 +224,23 @@ class PureEnv(VecEnv):
         }
 
 
-def _read_spaces(env: Env) -> tuple[Space, Space]:
-    name = type(env).__name__
-    try:
-        with jax.ensure_compile_time_eval():
-            concrete = _with_defaults(env)
-            return concrete.observation_space, concrete.action_space
-    except (jax.errors.JAXTypeError, jax.errors.UnexpectedTracerError) as error:
-        raise TypeError(
-            f"{name}'s spaces depend on a traced field that has no default. Give the field a "
-            "default, which will set the bounds, or declare it with jv.static()."
-        ) from error
+def check_numbers(source: str, state: PyTree, info: PyTree) -> None:
+    for name, part in (("state", state), ("info", info)):
+        for path, leaf in jax.tree.leaves_with_path(part):
+            if not is_array(leaf):
+                raise TypeError(
+                    f"{source} gave {leaf!r} as {name}{keystr(path)}, but compiled code holds only "
+                    f"numbers and arrays. Leave it out of the {name}."
+                )
 
 
-def _with_defaults(env: Env) -> Env:
-    """Put each traced field back to its default, in nested envs too."""
-    changes = {}
-    for field in fields_of(env):
-        value = getattr(env, field.name)
-        if not is_traced(value):
-            continue
-        if isinstance(value, Env):
-            changes[field.name] = _with_defaults(value)
-        elif field.default is not dataclasses.MISSING:
-            changes[field.name] = field.default
-        elif field.default_factory is not dataclasses.MISSING:
-            changes[field.name] = field.default_factory()
-    return env.replace(**changes) if changes else env
+def _array(value: Any) -> Any:
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def _shown(value: Any) -> str:
+    kind = f"a {type(value).__name__}"
+    return f"{kind} with keys {list(value)}" if isinstance(value, Mapping) else kind
 
 
 def _reads_first_input(closed: Any) -> bool:

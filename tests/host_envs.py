@@ -1,6 +1,7 @@
 """Gymnasium envs for tests. Workers import this module, so it must not import JAX."""
 
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -128,3 +129,28 @@ class Faulty(Counter):
 
     def variable(self, name):
         return os.environ.get(name)
+
+
+class Saver(Faulty):
+    """Takes its time to write a file as it closes."""
+
+    def __init__(self, directory, seconds, fault=None):
+        super().__init__(fault)
+        self.directory, self.seconds = directory, seconds
+
+    def close(self):
+        time.sleep(self.seconds)
+        if self.fault == "close":
+            raise OSError("disk full")
+        (self.directory / f"{os.getpid()}-{id(self)}").touch()
+
+
+class Launcher(Faulty):
+    """Starts a simulator in the worker's session, and one outside it."""
+
+    def __init__(self, fault):
+        super().__init__(fault)
+        self.simulators = [
+            subprocess.Popen(["/bin/sleep", "120"], env={}, process_group=0).pid,
+            subprocess.Popen(["/bin/sleep", "120"], start_new_session=True).pid,
+        ]

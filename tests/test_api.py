@@ -272,3 +272,8 @@ def test_floats_take_jaxs_precision():
     space = Box(-1, 1, (2,), np.float64)
     env = jv.from_gym(lambda: host_envs.Mirror(space), workers=0)
     assert env.single_observation_space.dtype == env.action_space.dtype == np.float32
+
+
+def test_the_advice_for_another_size_keeps_the_wrappers():
+    with pytest.raises(TypeError, match="num_envs=8, and add the same wrappers"):
+        jv.vectorize(jv.make("CartPole-v1"), 8)

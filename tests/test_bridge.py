@@ -1,5 +1,7 @@
 """Host envs under `jit`: order, types, infos and errors, in this process and in workers."""
 
+import sqlite3
+import threading
 from functools import partial
 
 import chex
@@ -286,3 +288,64 @@ def test_one_env_cannot_be_two_lanes():
     env = Counter()
     with pytest.raises(jv.HostEnvError, match="another lane's"):
         jv.from_gym(lambda: env, 2, workers=0)
+
+
+def test_a_users_objects_arrive_as_given(make):
+    stages = {"warm_up": 1, "medium": [{2: "b", "a": 1}], "hard": jnp.array(3), None: {}}
+    env = make(Counter, 2)
+    env.set_attr("stages", stages)
+    env.reset(0, options=stages)
+    env.call("__setattr__", "called", stages)
+    for arrived in (
+        *env.get_attr("stages"),
+        *env.get_attr("called"),
+        env.get_attr("calls")[0][0][2],
+    ):
+        assert repr(arrived) == repr(stages | {"hard": np.array(3, np.int32)})
+
+
+def test_derived_seeds_fit_an_int32(make):
+    env = make(Counter, 64)
+    env.reset(0)
+    jv.to_gym(env).reset(seed=[None] * 63 + [0])
+    export = jv.to_baselines(env)
+    seeds = [call[1] or 0 for calls in env.get_attr("calls") for call in calls]
+    assert 2**30 < max(seeds + [max(export.seed()) for _ in range(30)]) < 2**31
+
+
+class Tied(Counter):
+    """SQLite refuses any thread but the one that connected."""
+
+    def __init__(self):
+        super().__init__()
+        self.database, self.thread = sqlite3.connect(":memory:"), threading.current_thread()
+
+    def step(self, action):
+        self.database.execute("select 1")
+        return super().step(action)
+
+    def close(self):
+        self.database.close()
+
+
+def test_an_env_stays_on_the_thread_that_made_it():
+    weights = jnp.ones((256, 256))
+
+    def policy(key, obs):
+        return jnp.tanh(obs[0] * weights @ weights @ weights)[0, :2] > 2
+
+    with jv.Monitor(jv.from_gym(Tied, 2, workers=0)) as env:
+        state, *_ = jax.jit(lambda: jv.rollout(env, policy, *env.reset(0), 0, 60))()
+        assert jv.Monitor.stats(state)["count"] == 40
+        export = jv.to_baselines(env)
+        export.reset()
+        export.step_async([0, 0])
+        assert export.step_wait()[0].tolist() == [1, 1]
+        thread, _ = env.get_attr("thread")
+    thread.join(5)
+    assert not thread.is_alive()
+
+
+def test_envs_may_stay_on_the_callers_thread():
+    env = jv.from_gym(Tied, workers=0, own_thread=False)
+    assert env.get_attr("database")[0].execute("select 7").fetchall() == [(7,)]

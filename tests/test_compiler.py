@@ -88,6 +88,35 @@ def test_sine_and_cosine_are_right_everywhere(name):
     assert np.isnan(quick(np.array([np.inf, np.nan] * 8, np.float32))).all()
 
 
+@pytest.mark.parametrize("lanes", [2, 16])
+def test_the_sine_of_zero_keeps_its_sign(lanes):
+    angle = jax.jit(tuned(lambda x: jnp.arctan2(jnp.sin(x), -1.0)))
+    zeros = np.resize(np.float32([0.0, -0.0]), lanes)
+    np.testing.assert_allclose(angle(zeros), np.copysign(np.pi, zeros), 1e-6)
+
+
+LOOPS = {
+    "one changes": lambda a, b: (a * 2 + b, b),
+    "one is dropped": lambda a, b: (a * 2 + 1, b + 1),
+    "both are one": lambda a, b: (a * 2 + 1,) * 2,
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_wide_loop_with_an_idle_carry_compiles(name):
+    def grow(x):
+        return jax.lax.while_loop(lambda c: c[0][0, 0] < 50, lambda c: LOOPS[name](*c), (x, x + 1))[
+            0
+        ]
+
+    def by_lane(x):
+        return jax.vmap(lambda row: grow(row[None]))(x)
+
+    x = jnp.linspace(0.1, 1, 102_400).reshape(1024, 100)
+    for fn in (grow, by_lane):
+        np.testing.assert_allclose(jax.jit(tuned(fn))(x), jax.jit(fn)(x), 1e-5)
+
+
 def test_the_callers_own_code_is_left_alone():
     x = jnp.linspace(-3, 3, 1000)
     _, outside = jax.jit(lambda x: (tuned(jnp.sin)(x), jnp.sin(x)))(x)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from reference import WRAPPERS, check_against_model, make_echoes
 
 import jaxvec as jv
+from jaxvec import callback
 
 LENGTHS = [1, 3, 5]
 STEP = None
@@ -33,6 +34,12 @@ def pools():
 def test_wrapper_follows_the_model(backend, name, mode, pools):
     env = pools(mode) if backend == "pool" else make_echoes(backend, mode, LENGTHS)
     check_against_model(env, [name], LENGTHS, SCRIPT)
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_the_callback_of_a_gpu_or_tpu_follows_the_model(name, mode, monkeypatch):
+    monkeypatch.setattr(callback, "BUFFER_PLATFORMS", set())
+    check_against_model(make_echoes("host", mode, LENGTHS), [name], LENGTHS, SCRIPT)
 
 
 @settings(max_examples=25)

@@ -1,9 +1,10 @@
-"""Everything pure lowers for a GPU and a TPU, with nothing in it that was tuned for a CPU."""
+"""Everything lowers for a GPU and a TPU, with nothing in it that was tuned for a CPU."""
 
 import jax
 import numpy as np
 import pytest
-from kit import Echo, Shuffle
+from jax.interpreters import mlir
+from kit import Echo, Shuffle, build
 from reference import WRAPPERS
 
 import jaxvec as jv
@@ -50,3 +51,16 @@ def test_one_export_serves_a_cpu_and_the_others():
     program = exported(env, [jax.export.default_export_platform(), "tpu"])
     _, ts = program.call(jax.random.key(0), action)
     np.testing.assert_allclose(ts.obs, env.step(env.reset(0)[0], action)[1].obs, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("platform", "callback"),
+    [("cuda", "xla_ffi_python_gpu_callback"), ("tpu", "stablehlo.send")],
+)
+def test_host_envs_and_the_log_use_io_callback(backend, platform, callback, monkeypatch, tmp_path):
+    # A callback is registered with a client, and the only one here is the CPU's.
+    monkeypatch.setattr(mlir.ModuleContext, "get_backend", lambda *_, **__: jax.devices()[0].client)
+    env = jv.Monitor(build(backend), log_dir=tmp_path if backend == "pure" else None)
+    traced = jax.jit(env.step).trace(env.reset(0)[0], np.zeros(1, np.int32))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert callback in text and "buffer_python" not in text

@@ -16,10 +16,11 @@ import numpy as np
 import psutil
 import pytest
 from gymnasium.spaces import Box
-from host_envs import Counter, Faulty, Scripted
+from host_envs import Counter, Faulty, Launcher, Saver, Scripted
 from kit import gone, play
 
 import jaxvec as jv
+from jaxvec import hosting
 
 
 def pool(fault=None, **arguments):
@@ -88,6 +89,90 @@ def test_what_cannot_be_pickled_is_an_error_and_the_env_goes_on():
         with pytest.raises(TypeError, match="cannot be pickled"):
             env.set_attr("lock", threading.Lock())
         assert env.step(state, [0] * 4)[1].obs.tolist() == [1] * 4
+
+
+def test_close_waits_for_every_env(tmp_path):
+    with jv.from_gym(partial(Saver, tmp_path, 1), 8, workers=2, timeout=3):
+        pass
+    assert len(list(tmp_path.iterdir())) == 8
+
+
+@pytest.mark.parametrize(
+    ("workers", "last", "message"),
+    [
+        (2, (600,), "lane 2 did not close within 1 seconds"),
+        (2, (0, "close"), "lanes 1 to 2 failed in close"),
+        (0, (0, "close"), "lane 2 failed in close.*disk full"),
+    ],
+)
+def test_an_env_that_fails_to_close_is_an_error(tmp_path, workers, last, message):
+    factories = [partial(Saver, tmp_path, 0)] * 2 + [partial(Saver, tmp_path, *last)]
+    env = jv.from_gym(factories, workers=workers, timeout=1)
+    pids = set(env.call("pid")) - {os.getpid()}
+    with pytest.raises(jv.HostEnvError, match=message):
+        env.close()
+    assert gone(pids, 0) and len(list(tmp_path.iterdir())) == (2 if "close" in last else 1)
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
+@pytest.mark.slow
+def test_envs_finish_closing_when_the_program_ends(tmp_path, ending):
+    code = f"""
+import os, pathlib
+saved = pathlib.Path({str(tmp_path)!r}, "saved")
+saved.mkdir()
+env = jv.from_gym(lambda: host_envs.Saver(saved, 1), 8, workers=2)
+{ending}
+"""
+    start_script(tmp_path, code).communicate(timeout=90)
+    assert len(list((tmp_path / "saved").iterdir())) == 8
+
+
+@pytest.mark.parametrize("fault", ["die", "hang"])
+def test_a_lost_worker_leaves_no_simulator_running(fault):
+    env = jv.from_gym(partial(Launcher, fault), workers=1, timeout=1)
+    (simulators,) = env.get_attr("simulators")
+    with pytest.raises(jv.HostEnvError):
+        env.step(env.reset(0)[0], [1])
+    assert gone(simulators, 2)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
+def test_a_forked_child_cannot_use_its_parents_env(tmp_path, workers):
+    code = f"""
+import os, signal
+env = jv.from_gym(host_envs.Faulty, 2, workers={workers})
+export = jv.to_gym(env)
+export.reset()
+export.step([0, 0])
+if not os.fork():
+    signal.alarm(30)
+    uses = lambda: export.step([0, 0]), lambda: env.get_attr("t"), lambda: env.reset(0)
+    for use in (*uses, lambda: jv.evaluate(env, print, 0, 1)):
+        try:
+            use()
+        except jv.HostEnvError as error:
+            print("fork" in str(error))
+    env.close()
+    os._exit(0)
+os.wait()
+print(export.step([0, 0])[0])
+"""
+    assert start_script(tmp_path, code).communicate(timeout=90)[0] == "True\n" * 4 + "[2. 2.]\n"
+
+
+def test_a_python_with_no_memfd_uses_a_file(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with pool() as env:
+        assert play(env, 2)[1].obs[-1].tolist() == [2] * 4
+
+
+def test_a_system_with_no_workers_says_so(monkeypatch):
+    monkeypatch.setattr(hosting, "HAS_WORKERS", False)
+    assert jv.from_gym(Faulty).call("pid") == (os.getpid(),)
+    with pytest.raises(ValueError, match="workers=0"):
+        pool()
 
 
 def test_garbage_collection_stops_the_workers():
@@ -184,7 +269,11 @@ def test_opening_and_closing_leaks_nothing():
     def held():
         gc.collect()
         process = psutil.Process()
-        shared = [m for m in process.memory_maps(grouped=False) if "memfd:jaxvec" in m.path]
+        shared = [
+            m
+            for m in process.memory_maps(grouped=False)
+            if m.path.endswith("(deleted)") or "memfd:jaxvec" in m.path
+        ]
         return process.num_fds(), len(process.children()), len(shared)
 
     def cycle():

@@ -178,3 +178,26 @@ def test_what_a_ready_vector_env_cannot_do_is_refused():
             jax.block_until_ready(play(Ender(jv.from_gym(source)), 2))
     with pytest.raises(ValueError, match="seeded only when it is made"):
         jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2)).reset(0)
+
+
+def test_ales_vector_env_takes_any_seed():
+    from ale_py.vector_env import AtariVectorEnv
+
+    with jv.from_gym(AtariVectorEnv("pong", 2)) as env:
+        assert all(env.reset(seed)[1].first.all() for seed in range(6))
+
+
+def test_a_wrapped_envpool_needs_no_seed():
+    env = jv.Monitor(jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2)))
+    assert not env.takes_seeds
+    jv.check_env(jv.FrameStack(env, 2), steps=5)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_id_that_only_old_gym_knows(workers):
+    gym.register(
+        "OldPole-v0", entry_point="gym.envs.classic_control:CartPoleEnv", max_episode_steps=3
+    )
+    with jv.from_gym("OldPole-v0", workers=workers) as env:
+        assert play(env, 3)[1].truncated.ravel().tolist() == [False, False, True]
+        assert env.max_episode_steps == 3

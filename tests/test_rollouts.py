@@ -117,3 +117,24 @@ def test_what_cannot_fit_in_memory_is_refused():
         jv.rollout(env, lambda key, _: env.sample_action(key), *env.reset(0), 0, 10**9)
     with pytest.raises(MemoryError, match="batch needs"):
         jv.FrameStack(jv.make("CartPole-v1", 10**9), 1000).reset(0)
+
+
+def test_a_trajectory_has_the_info_that_went_with_each_observation(backend, mode):
+    env = build(backend, length=2, autoreset=mode)
+    *_, seen = jv.rollout(env, idle, *env.reset(0), 0, 5)
+    assert lane(seen.obs_info["t"]) == lane(seen.obs)
+
+
+def test_evaluate_reports_each_episodes_infos(backend, mode):
+    env = build(backend, num_envs=2, length=4, autoreset=mode)
+    for stack, keys, expected in [
+        (env, "t", 4),
+        (jv.Monitor(env, info_keys=["t"]), (), 4),
+        (jv.Monitor(env, sum_keys=["t"]), (), 10),
+    ]:
+        info = jv.evaluate(stack, idle, 0, 3, info_keys=keys).info
+        assert jax.tree.map(lambda x: x.tolist(), info) == {"t": [expected] * 3}
+    with pytest.raises(ValueError, match="totals of"):
+        jv.evaluate(stack, idle, 0, 3, info_keys="t")
+    with pytest.raises(ValueError, match=r"evaluate needs info\['x'\], but the info has \[.*'t'"):
+        jv.evaluate(env, idle, 0, 3, info_keys="x")

@@ -207,7 +207,8 @@ def test_loops_inside_a_users_own_map(how, tmp_path):
             return env.sample_action(key)
 
         state, _, seen = jv.rollout(env, policy, *env.reset(seed), 0, 9)
-        return seen.obs, jv.Monitor.stats(state), jv.evaluate(env, policy, seed, 5).returns
+        result = jv.evaluate(env, policy, seed, 5, state=state)
+        return seen.obs, jv.Monitor.stats(state), result.returns
 
     expected = jax.jit(jax.vmap(both))(jnp.arange(2))
     chex.assert_trees_all_close(
@@ -221,3 +222,25 @@ def test_what_cannot_work_inside_a_users_map_says_so():
         per_device(sharded.reset, "shard_map")(jnp.arange(2))
     with pytest.raises(TypeError, match=r"jv\.shard"):
         per_device(jv.from_gym(host_envs.Counter, workers=0).reset, "pmap")(jnp.arange(2))
+
+
+def test_an_env_may_hold_empty_arrays():
+    class Ruled(Counter):
+        rules: jax.Array = None
+
+        def reset(self, key):
+            state, obs, info = super().reset(key)
+            return (state, self.rules), obs + self.rules.sum(), info
+
+        def step(self, key, state, action):
+            steps, *rest = super().step(key, state[0], action)
+            return (steps, state[1] + self.rules), *rest
+
+    env = jv.vectorize(Ruled(rules=jnp.zeros((0, 2))), 4)
+    chex.assert_trees_all_equal(play(jv.shard(env, mesh_of(2)), 4)[1], play(env, 4)[1])
+
+
+def test_a_host_envs_zero_keeps_its_sign():
+    env = jv.shard(build("host", "Echo", 2), mesh_of(2))
+    _, ts = env.step(env.reset(0)[0], np.float32([[-0.0], [0.0]]))
+    assert np.signbit(np.asarray(ts.obs)[:, 1]).tolist() == [True, False]

@@ -10,7 +10,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 
 from jaxvec import callback
-from jaxvec.compiler.primitive import bind, trace
+from jaxvec.compiler.primitive import bind, is_hunting_nans, trace
 
 # A call that does not declare its callbacks. JAX dispatches a function that does in Python, many
 # times slower, so that `effects_barrier` can wait for it; this one's caller waits itself.
@@ -25,6 +25,8 @@ def at_once(fn: Callable[..., Any], *, waited_for: bool) -> Callable[..., Any]:
     """
 
     def call(*args: Any) -> Any:
+        if is_hunting_nans():
+            return fn(*args)
         jaxpr, captured, structure = trace(fn, *args)
         first, *rest = jax.tree.leaves(args)
         operands = [*captured, _run_here(first), *rest]

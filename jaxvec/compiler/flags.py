@@ -50,6 +50,10 @@ def row(array: jax.Array, index: jax.Array) -> jax.Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
+def set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
+
+
 def _eighths(flags: jax.Array) -> list[jax.Array]:
     size = -(-len(flags) // _BITS)
     if spare := _BITS * size - len(flags):

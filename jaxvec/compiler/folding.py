@@ -9,17 +9,19 @@ from jaxvec.compiler.kernel import LIBRARY_REDUCTION
 from jaxvec.compiler.primitive import bind
 
 _FOLDS = 16
+# Fewer lanes than this are added sooner one by one.
+_MIN_LANES = 4 * _FOLDS
 
 
 def sum_lanes(x: jax.Array) -> jax.Array:
     """Return `x.sum(0)`."""
-    if x.size < LIBRARY_REDUCTION or x.size // len(x) * _FOLDS >= LIBRARY_REDUCTION:
+    if len(x) < _MIN_LANES or x.size // len(x) * _MIN_LANES >= LIBRARY_REDUCTION:
         return x.sum(0)
     return bind(jax.make_jaxpr(lambda x: [x.sum(0)])(x), [x], lambda x: [_folded(x)])[0]
 
 
 def _folded(x: jax.Array) -> jax.Array:
-    if x.size < LIBRARY_REDUCTION:
+    if len(x) < _MIN_LANES:
         return x.sum(0)
     size = len(x) // _FOLDS
     parts = (lax.slice_in_dim(x, i * size, (i + 1) * size) for i in range(_FOLDS))

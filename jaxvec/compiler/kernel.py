@@ -60,6 +60,8 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
             for op in ops:
                 if op.name == "func.call" and _MARKS in op.attributes:
                     _mark(op, inlineable="false")
+                elif op.name == "stablehlo.while":
+                    _keep_carries_alive(op)
             _keep_parameters_alive(site, ctx.module_context)
             _mark(site, inlineable="false", xla_cpu_small_call="true")
         elif apart:
@@ -103,11 +105,27 @@ def _keep_parameters_alive(site: Any, module: Any) -> None:
         _mark(inner, inlineable="false")
         func.ReturnOp(inner.results)
     site.attributes["callee"] = ir.FlatSymbolRefAttr.get(shell.name.value)
-    with ir.InsertionPoint(site):
-        for index, operand in enumerate(
-            stablehlo.OptimizationBarrierOp(list(site.operands)).results
-        ):
-            site.operands[index] = operand
+    _put_barrier_before(site)
+
+
+def _keep_carries_alive(loop: Any) -> None:
+    """XLA drops the carries that are unchanged or unused, which may leave one result: see `call`.
+
+    A barrier stops that. It is not needed where a scalar steers the loop, as none is ever split.
+    """
+    (condition,), (body,) = loop.regions
+    end = body.operations[len(body.operations) - 1]
+    carries = zip(condition.arguments, body.arguments, end.operands, strict=True)
+    steering = [old for read, old, new in carries if list(read.uses) and new != old]
+    if all(old.type.shape for old in steering):
+        _put_barrier_before(end)
+
+
+def _put_barrier_before(op: Any) -> None:
+    with ir.InsertionPoint(op):
+        results = stablehlo.OptimizationBarrierOp(list(op.operands)).results
+    for index, result in enumerate(results):
+        op.operands[index] = result
 
 
 def _mark(op: Any, **marks: str) -> None:

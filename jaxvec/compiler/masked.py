@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jaxvec import varying
 from jaxvec.compiler import kernel
-from jaxvec.compiler.flags import any_of, list_set, row
+from jaxvec.compiler.flags import any_of, list_set, row, set_row
 from jaxvec.compiler.primitive import bind, trace, tuned
 from jaxvec.pytrees import PyTree, select
 
@@ -150,7 +150,7 @@ def _row_by_row(
 
 
 def _copy_row(sources: Arrays, source: jax.Array, targets: Arrays, target: jax.Array) -> Arrays:
-    return [_set_row(t, target, row(s, source)) for s, t in zip(sources, targets, strict=True)]
+    return [set_row(t, target, row(s, source)) for s, t in zip(sources, targets, strict=True)]
 
 
 def _scattered(
@@ -166,7 +166,3 @@ def _scattered(
         return [x.at[rows].set(y) for x, y in zip(new, results, strict=True)]
 
     return lax.fori_loop(0, lax.div(count + (size - 1), jnp.int32(size)), do_group, old)
-
-
-def _set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
-    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)

@@ -15,7 +15,8 @@ from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
 from jaxvec import callback
-from jaxvec.compiler import columns, in_place, kernel, threefry, trig
+from jaxvec.compiler import checks, columns, in_place, kernel, threefry, trig
+from jaxvec.pytrees import is_eager
 
 Flat = Callable[..., Sequence[jax.Array]]
 
@@ -29,10 +30,17 @@ def tuned(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Return `fn`, compiled on a CPU with quick sines and random bits, as one kernel if it can."""
 
     def call(*args: Any) -> Any:
+        if is_hunting_nans():
+            return fn(*args)
         jaxpr, captured, structure = trace(fn, *args)
         return jax.tree.unflatten(structure, bind(jaxpr, [*captured, *jax.tree.leaves(args)]))
 
     return call
+
+
+def is_hunting_nans() -> bool:
+    """After a NaN, JAX runs a function again one operation at a time, to find its source."""
+    return is_eager() and any(jax.config.values[f"jax_debug_{x}"] for x in ("nans", "infs"))
 
 
 def trace(fn: Callable[..., Any], *args: Any) -> tuple[core.ClosedJaxpr, list[Any], Any]:
@@ -60,9 +68,11 @@ def bind(
     return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, is_hot=is_hot)
 
 
-def _run(*args: Any, **params: Any) -> Any:
+def _run(*args: Any, jaxpr: core.ClosedJaxpr, **rest: Any) -> Any:
+    if is_hunting_nans():
+        return jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *args)
     with jax.disable_jit(False):
-        return jax.jit(partial(tuned_p.bind, **params))(*args)
+        return jax.jit(partial(tuned_p.bind, jaxpr=jaxpr, **rest))(*args)
 
 
 def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, **_: Any) -> Any:
@@ -88,11 +98,24 @@ def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, **_: Any) -> A
 def _batch(
     axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, **rest: Any
 ) -> Any:
-    def over_batch(fn: Flat) -> Flat:
-        return jax.vmap(fn, tuple(dims), axis_name=axis.name, axis_size=axis.size)
+    """Map the plain function, and leave unmapped what does not vary, as inlining it would."""
+    mapped: list[bool] = []
 
-    batched = jax.make_jaxpr(over_batch(core.jaxpr_as_fun(jaxpr)))(*args)
-    return bind(batched, args, on_cpu and over_batch(on_cpu), **rest), [0] * len(jaxpr.out_avals)
+    def over_batch(fn: Flat) -> Flat:
+        def call(*args: Any) -> list[jax.Array]:
+            vmap = jax.vmap(fn, tuple(dims), axis_name=axis.name, axis_size=axis.size)
+            return [x if varies else x[0] for x, varies in zip(vmap(*args), mapped, strict=True)]
+
+        return call
+
+    def plain(*args: Any) -> list[jax.Array]:
+        outputs = core.jaxpr_as_fun(jaxpr)(*args)
+        mapped[:] = (getattr(out, "batch_dim", None) is not None for out in outputs)
+        return outputs
+
+    batched = jax.make_jaxpr(over_batch(plain))(*args)
+    results = bind(batched, args, on_cpu and over_batch(on_cpu), **rest)
+    return results, [0 if varies else None for varies in mapped]
 
 
 def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | None]:
@@ -111,9 +134,12 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
 
 
 def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, is_hot: bool) -> Any:
-    # XLA cannot split a kernel, or a loop over lanes, among devices.
-    if tuple(ctx.platforms or ctx.module_context.platforms) != ("cpu",) or callback.is_partitioned(
-        ctx
+    # XLA cannot split a kernel, or a loop over lanes, among devices. Both need known sizes.
+    is_on_cpu = tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
+    if (
+        not is_on_cpu
+        or callback.is_partitioned(ctx)
+        or ctx.module_context.shape_poly_state.dim_vars
     ):
         return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
     jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
@@ -147,6 +173,7 @@ def _with_quick_rules(ctx: Any, is_hot: bool) -> Any:
 
 
 tuned_p.def_impl(_run)
+checks.inline_under_checkify(tuned_p)
 tuned_p.to_lojax = _expand  # type: ignore[method-assign]
 tuned_p.def_effectful_abstract_eval(lambda *_, jaxpr, **__: (jaxpr.out_avals, jaxpr.effects))
 ad.primitive_jvps[tuned_p] = _jvp

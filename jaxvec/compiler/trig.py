@@ -34,6 +34,7 @@ def _taylor(square: jax.Array, powers: range) -> jax.Array:
 
 
 def _polynomial(x: jax.Array, quarter_turns_ahead: int) -> jax.Array:
+    angle = x
     turns = lax.round(lax.mul(x, np.float32(2 / math.pi)), lax.RoundingMethod.TO_NEAREST_EVEN)
     for piece in _QUARTER_TURN:
         x = lax.sub(x, lax.mul(turns, np.float32(piece)))
@@ -45,7 +46,9 @@ def _polynomial(x: jax.Array, quarter_turns_ahead: int) -> jax.Array:
     quadrant = lax.bitcast_convert_type(shifted, np.int32)
     odd, lower_half = (lax.bitwise_and(quadrant, np.int32(bit)).astype(bool) for bit in (1, 2))
     value = lax.select(odd, cosine, sine)
-    return lax.select(lower_half, lax.neg(value), value)
+    value = lax.select(lower_half, lax.neg(value), value)
+    # The sine of -0.0 is -0.0, whose sign the sums above lose.
+    return value if quarter_turns_ahead else lax.select(lax.eq(angle, np.float32(0)), angle, value)
 
 
 def _define(name: str, operation: Any, quarter_turns_ahead: int) -> Any:

@@ -37,9 +37,7 @@ class Randomize(Env):
 
     def reset(self, key: jax.Array) -> Opened:
         sample_key, reset_key = jax.random.split(key)
-        params = self.sample(sample_key)
-        check_dynamic_fields(self.env, params, "What `sample` returns")
-        params = strong(dict(params))
+        params = strong(self._draw(sample_key))
         state, obs, info = self.env.replace(**params).reset(reset_key)
         return (params, state), obs, _with_params(info, params)
 
@@ -52,6 +50,18 @@ class Randomize(Env):
         params, inner = state
         return self.env.replace(**params).render(inner)
 
+    def _in_play(self) -> Env:
+        return self.env.replace(**self._draw(jax.random.key(0)))._in_play()
+
+    def _draw(self, key: jax.Array) -> dict[str, Any]:
+        params = self.sample(key)
+        check_dynamic_fields(self.env, params, "What `sample` returns")
+        return dict(params)
+
 
 def _with_params(info: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(info.get("params", {}), dict):
+        raise ValueError(
+            'Randomize writes info["params"], and so does this env. Rename the env\'s.'
+        )
     return info | {"params": info.get("params", {}) | params}

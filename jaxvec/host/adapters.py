@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -62,21 +63,36 @@ class LegacyEnv:
         return result if self._has_info(result) else (result, {})
 
     def _has_info(self, result: Any) -> bool:
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        if not (isinstance(result, tuple) and len(result) == 2):
             return False
+        if not isinstance(result[1], Mapping):
+            return bool(self.extras) or result[1] is None
         # An observation can itself be a pair that ends with a dict.
         last = self.space[-1] if isinstance(self.space, spaces.Tuple) else None
         is_pair = isinstance(last, spaces.Dict) and len(self.space) == 2
         return not (is_pair and result[1].keys() == self.space[1].keys())
 
 
-def as_five(result: Any) -> tuple[Any, Any, Any, Any, Any]:
+def as_five(result: Any) -> tuple[Any, ...]:
     """Split the `done` of an old four-value step."""
-    if len(result) != 4:
-        raise TypeError(f"step must return five values (or old gym's four), got {len(result)}.")
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        raise TypeError(
+            f"step must return five values (or old gym's four), got {reprlib.repr(result)}."
+        )
+    if len(result) == 5:
+        return tuple(result)
     obs, reward, done, info = result
-    truncated = bool(done and info.get("TimeLimit.truncated", False))
+    truncated = bool(done and isinstance(info, Mapping) and info.get("TimeLimit.truncated"))
     return obs, reward, done and not truncated, truncated, info
+
+
+def as_info(info: Any) -> Mapping[Any, Any]:
+    """Old envs write an empty info in many ways."""
+    if isinstance(info, Mapping):
+        return info
+    if info is None or (isinstance(info, list | tuple | set | str) and not info):
+        return {}
+    raise TypeError(f"The info must be a dict, got {reprlib.repr(info)}.")
 
 
 def time_limit(env: Any) -> int | None:

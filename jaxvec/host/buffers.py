@@ -13,6 +13,8 @@ from jaxvec.host.layout import LEAF_SPACES, leaves, map_space
 
 Writer = Callable[[Any, Any], None]
 
+ALL_LANES = slice(None)
+
 _CACHE_LINE = 64
 
 
@@ -50,6 +52,8 @@ class Buffers:
         )
         self.reward = self.take(plan.narrow(float))
         self.terminated, self.truncated = self.take(bool), self.take(bool)
+        # The keys of every info that this process has written.
+        self.info_names: set[Any] = set()
         self.stepped, self.opened = Outcome(self), Outcome(self)
         # The lanes whose next episode already waits in `opened`.
         self.waiting = self.take(bool)
@@ -74,14 +78,15 @@ class Outcome:
         self.obs = map_space(take, plan.observation_space)
         self.write_obs = _writer(plan.observation_space, self.obs, "The observation")
         self.info: dict[str, Any] = {}
-        self._info_writers = []
+        self._info_writers, self._info_names = [], buffers.info_names
         for name, space in plan.info_spaces.items():
             arrays, reported = map_space(take, space), buffers.take(bool)
             self.info |= {name: arrays, f"_{name}": reported}
-            write = _writer(space, arrays, f"info[{name!r}]")
+            write = _writer(space, arrays, f"info[{name!r}]", exact=True)
             self._info_writers.append((name, write, reported, leaves(space, arrays)))
 
     def write_info(self, lane: int, info: Mapping[str, Any]) -> None:
+        self._info_names.update(info)
         for name, write, reported, arrays in self._info_writers:
             reported[lane] = name in info
             if name in info:
@@ -105,11 +110,16 @@ def split_actions(space: Space, batch: Any, lanes: slice) -> list[Any]:
     ]
 
 
-def _writer(space: Space, arrays: Any, name: str) -> Writer:
-    """Return `write(lanes, value)`, which checks and copies a value for one lane or a slice."""
+def _writer(space: Space, arrays: Any, name: str, exact: bool = False) -> Writer:
+    """Return `write(lanes, value)`, which checks and copies a value for one lane or for all.
+
+    With `exact`, an integer must not be rounded to fit a float.
+    """
     if isinstance(space, LEAF_SPACES):
-        return _leaf_writer(arrays, name)
-    writers = map_space(lambda _, path, array: _leaf_writer(array, path), space, arrays, path=name)
+        return _leaf_writer(arrays, name, exact)
+    writers = map_space(
+        lambda _, path, array: _leaf_writer(array, path, exact), space, arrays, path=name
+    )
 
     def write(lane: Any, value: Any) -> None:
         map_space(lambda _, __, fn, part: fn(lane, part), space, writers, value, path=name)
@@ -117,24 +127,35 @@ def _writer(space: Space, arrays: Any, name: str) -> Writer:
     return write
 
 
-def _leaf_writer(array: np.ndarray, name: str) -> Writer:
+def _leaf_writer(array: np.ndarray, name: str, exact: bool) -> Writer:
     shape, dtype = array.shape[1:], array.dtype
     harmless = {dtype, np.dtype(float), np.dtype(np.float32)} if dtype.kind == "f" else {dtype}
 
     def write(lane: Any, value: Any) -> None:
         is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype in harmless
-        array[lane] = value if is_ready else checked(value, array[lane].shape, dtype, name)
+        if is_ready and lane is not ALL_LANES:
+            array[lane] = value
+        else:
+            array[lane] = _checked(value, array[lane].shape, dtype, name, exact)
 
     return write
 
 
-def checked(value: Any, shape: tuple[int, ...], dtype: np.dtype, name: str) -> np.ndarray:
+def _checked(
+    value: Any, shape: tuple[int, ...], dtype: np.dtype, name: str, exact: bool
+) -> np.ndarray:
     array = np.asarray(value)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but its space calls for {shape}.")
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numbers that fit {dtype}, got {value!r}.")
-    if dtype.kind != "f" and array.dtype != dtype:
+    if exact and dtype.kind == "f" and array.dtype.kind in "iu":
+        if (rounded := array.astype(dtype).tolist()) != array.tolist():
+            raise ValueError(
+                f"{name} is {array}, which {dtype} would round to {rounded}. Give info_keys an "
+                "integer space for it, as in {name: Box(0, 2**31 - 1, (), int)}."
+            )
+    elif dtype.kind != "f" and array.dtype != dtype:
         with np.errstate(invalid="ignore"):
             lost = array.astype(dtype) != array
         if lost.any():

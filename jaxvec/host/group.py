@@ -1,9 +1,11 @@
 """Steps consecutive lanes one after another: the whole batch, or one worker's share."""
 
 import copy
+import math
+import reprlib
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,7 @@ from gymnasium import Space
 from jaxvec.errors import HostEnvError
 from jaxvec.host import adapters
 from jaxvec.host.buffers import Buffers, Plan, split_actions
+from jaxvec.host.layout import widest
 from jaxvec.host.runner import Infos
 
 Factory = Callable[[], Any]
@@ -46,7 +49,8 @@ class Group:
         try:
             self._each(self.lanes, build, "while it was made")
         except BaseException:
-            self.close()
+            with suppress(HostEnvError):
+                self.close()
             raise
 
     def spaces(self) -> list[tuple[Space, Space]]:
@@ -61,6 +65,9 @@ class Group:
     def attach(self, plan: Plan, memory: Any = None) -> Buffers:
         self.buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
         return self.buffers
+
+    def info_names(self) -> set[Any]:
+        return self.buffers.info_names
 
     def settle(self) -> None:
         pass
@@ -81,14 +88,14 @@ class Group:
                     continue
                 busy[0] = lane
                 result = env.step(action)
-                if len(result) != 5:
+                if type(result) is not tuple or len(result) != 5:
                     result = adapters.as_five(result)
                 obs, reward, terminated, truncated, info = result
                 write_obs(lane, obs)
                 rewards[lane] = reward if type(reward) is float else _as_reward(reward)
                 terminations[lane], truncations[lane] = terminated, truncated
                 if plan.info_spaces:
-                    buffers.stepped.write_info(lane, info)
+                    buffers.stepped.write_info(lane, adapters.as_info(info))
                 if infos:
                     infos[0][lane] = _copied(info)
                 if (terminated or truncated) and plan.resets_at_once:
@@ -132,9 +139,10 @@ class Group:
         """Put `env` in a lane. The old one stays open: the new one may be a wrapper of it."""
         if any(env is other for i, other in self.envs.items() if i != lane):
             raise ValueError("This env is already another lane's.")
-        adapted, old = adapters.adapt(env), self.spaces()[lane - self.lanes.start]
+        adapted, plan = adapters.adapt(env), self.buffers.plan
+        old = plan.observation_space, plan.action_space
         new = adapters.as_space(env.observation_space), adapters.as_space(env.action_space)
-        if new != old:
+        if (widest(old[0], new[0]), new[1]) != old:
             raise ValueError(f"A lane's spaces cannot change, from {old} to {new}.")
         self.adapted[lane], self.envs[lane] = adapted, env
 
@@ -142,17 +150,19 @@ class Group:
         envs, self.envs, self.adapted = self.envs, {}, {}
         # The stack closes every env, even after one of them raises.
         with ExitStack() as stack:
-            for env in envs.values():
+            for lane, env in envs.items():
                 if hasattr(env, "close"):
-                    stack.callback(env.close)
+                    stack.callback(self._each, [lane], lambda i: envs[i].close(), "in close()")
 
     def _open(self, lane: int, seed: int | None, options: Any, infos: Infos | None) -> None:
         arguments = {"seed": seed, "options": options}
-        obs, info = self.adapted[lane].reset(
-            **{k: v for k, v in arguments.items() if v is not None}
-        )
+        result = self.adapted[lane].reset(**{k: v for k, v in arguments.items() if v is not None})
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(f"reset must return `obs, info`, got {reprlib.repr(result)}.")
+        obs, info = result
         self.buffers.opened.write_obs(lane, obs)
-        self.buffers.opened.write_info(lane, info)
+        if self.buffers.plan.info_spaces:
+            self.buffers.opened.write_info(lane, adapters.as_info(info))
         self.buffers.waiting[lane] = True
         if infos:
             infos[1][lane] = _copied(info)
@@ -174,14 +184,14 @@ class Group:
 def _copied(info: Any) -> Any:
     """Copy an info in depth. Most hold only numbers, for which `deepcopy` is slow."""
     if type(info) is not dict:
-        return copy.deepcopy(info)
+        return copy.deepcopy(adapters.as_info(info))
     return {k: v if isinstance(v, _IMMUTABLE) else copy.deepcopy(v) for k, v in info.items()}
 
 
 def _as_reward(reward: Any) -> float:
     if isinstance(reward, float | int):
         return float(reward)
-    if getattr(reward, "size", None) != 1:
+    if math.prod(getattr(reward, "shape", [0])) != 1:
         raise TypeError(f"The reward must be one number, got {reward!r}.")
     return float(reward.item())
 

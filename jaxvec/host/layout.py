@@ -103,3 +103,34 @@ def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], No
                 check_action(leaf, path, used, used.dtype)
 
     return check
+
+
+def widest(a: Any, b: Any) -> Space | None:
+    """Return the space that holds both, if they differ at most in the bounds of their Boxes."""
+    if a == b:
+        return a
+    if isinstance(a, Box) and isinstance(b, Box) and (a.shape, a.dtype) == (b.shape, b.dtype):
+        low, high = np.minimum(a.low, b.low), np.maximum(a.high, b.high)
+        return Box(np.asarray(low), np.asarray(high), a.shape, a.dtype.type)
+    if isinstance(a, Dict) and isinstance(b, Dict) and set(a) == set(b):
+        named: Any = [(key, widest(part, b[key])) for key, part in a.items()]
+        return None if any(part is None for _, part in named) else Dict(named)
+    if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a) == len(b):
+        parts: Any = list(map(widest, a, b))
+        return None if any(part is None for part in parts) else Tuple(parts)
+    return None
+
+
+def bound_restorer(leaf: Space, carrier: np.dtype) -> Callable[[np.ndarray], None] | None:
+    """Return what puts exact bounds back in a batch whose `carrier` rounded them, if it does."""
+    if not (isinstance(leaf, Box) and leaf.dtype.kind == "f"):
+        return None
+    with np.errstate(over="ignore"):
+        pairs = [(x, x.astype(carrier).astype(x.dtype)) for x in (leaf.low, leaf.high)]
+    pairs = [(exact, rounded) for exact, rounded in pairs if (exact != rounded).any()]
+
+    def restore(batch: np.ndarray) -> None:
+        for exact, rounded in pairs:
+            np.copyto(batch, exact, where=batch == rounded)
+
+    return restore if pairs else None

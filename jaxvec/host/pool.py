@@ -1,19 +1,13 @@
 """Worker processes that each run a share of the lanes, over shared memory."""
 
-import contextlib
 import mmap
 import os
 import pickle
-import select
 import signal
-import socket
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from itertools import chain, pairwise
-from multiprocessing.connection import Connection
 from typing import IO, Any
 
 import cloudpickle
@@ -23,58 +17,16 @@ from jaxvec.errors import HostEnvError
 from jaxvec.host import adapters, interrupts
 from jaxvec.host.buffers import Buffers, Plan
 from jaxvec.host.group import Factory
+from jaxvec.host.handle import Handle
 from jaxvec.host.runner import Infos
 from jaxvec.host.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
 from jaxvec.memory import check_room
 
-_THREAD_LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
+HAS_WORKERS = os.name == "posix"
+
 _POLL_MILLISECONDS = 100
-_CLOSE_SECONDS = 3.0
 # Starting Python and importing a simulator is not the hang that a short `timeout` is meant for.
 _MIN_START_SECONDS = 60.0
-
-
-class Handle:
-    """The pool's end of one worker."""
-
-    def __init__(
-        self, index: int, lanes: range, memory: IO[bytes], threads: int, spins: bool
-    ) -> None:
-        self.lanes, self.spins = lanes, spins
-        self.busy = memoryview(mmap.mmap(memory.fileno(), 0))[index * SLOT_BYTES :].cast("q")
-        self.busy[0] = lanes.start
-        ours, theirs = socket.socketpair()
-        self.connection = Connection(ours.detach())
-        self.fd = self.connection.fileno()
-        self.poller = select.poll()
-        self.poller.register(self.fd, select.POLLIN)
-        environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
-        environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-        fds = (theirs.fileno(), memory.fileno())
-        with theirs:
-            # A fresh interpreter neither forks JAX's threads nor runs the user's script again.
-            # In a session of its own, it does not get the terminal's Ctrl-C.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from jaxvec.host.worker import main; main()"]
-                + [str(number) for number in (*fds, index, os.getpid(), int(spins))],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                pass_fds=fds,
-                start_new_session=True,
-            )
-
-    def stop(self, deadline: float) -> None:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(max(0, deadline - time.monotonic()))
-        if self.process.returncode is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
 
 
 class Pool:
@@ -83,7 +35,6 @@ class Pool:
     def __init__(
         self, factories: Sequence[Factory], workers: int, cores: int, timeout: float
     ) -> None:
-        self._owner = os.getpid()
         self._memory = _anonymous_file()
         self._header = workers * SLOT_BYTES
         self._memory.truncate(self._header)
@@ -99,10 +50,11 @@ class Pool:
                 # Only a worker with a core to itself stays awake; the caller needs one too.
                 spins = workers < cores or (workers == cores and index > 0)
                 threads = max(1, cores // workers)
-                self._handles.append(Handle(index, range(first, end), self._memory, threads, spins))
+                lanes = range(first, end)
+                self._handles.append(Handle(index, lanes, self._memory, threads, spins, timeout))
             self._exchange([(h, share[2]) for h, share in zip(self._handles, shares, strict=True)])
         except BaseException:
-            self.close()
+            self._stop()
             raise
         self._timeout = timeout
 
@@ -120,6 +72,9 @@ class Pool:
         memory = memoryview(mmap.mmap(self._memory.fileno(), 0))[self._header :]
         self._buffers = Buffers(plan, memory)
         return self._buffers
+
+    def info_names(self) -> set[Any]:
+        return set(chain(*self._ask("info_names")))
 
     def settle(self) -> None:
         if self._broken:
@@ -143,20 +98,24 @@ class Pool:
         self._ask("set_attr", name, values)
 
     def close(self) -> None:
-        if os.getpid() != self._owner:
-            return  # A forked child must leave its parent's workers alone.
+        if problems := self._stop():
+            raise HostEnvError(" ".join(problems))
+
+    def _stop(self) -> list[str]:
+        """Let the workers close their envs and exit, and return what went wrong."""
         handles, self._handles = self._handles, []
-        for handle in handles:
-            # Unlike closing, this also ends the copies that forked children hold.
-            with contextlib.suppress(OSError), socket.socket(fileno=os.dup(handle.fd)) as end:
-                end.shutdown(socket.SHUT_RDWR)
-            handle.connection.close()
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for handle in handles:
-            handle.stop(deadline)
-        self._owing.clear()
-        self._memory.close()
-        vars(self).pop("_buffers", None)
+        try:
+            for handle in handles:
+                handle.hang_up()
+            return list(filter(None, (handle.await_exit(self._timeout) for handle in handles)))
+        finally:
+            # Only a Ctrl-C leaves one running here.
+            for handle in handles:
+                if handle.process.returncode is None:
+                    handle.kill()
+            self._owing.clear()
+            self._memory.close()
+            vars(self).pop("_buffers", None)
 
     def _run_masked(self, message: bytes | None) -> Infos | None:
         mask = self._buffers.mask.tobytes()
@@ -228,14 +187,14 @@ class Pool:
             if handle.process.poll() is not None:
                 self._lose(handle)
             if now - seen[fd][1] > self._timeout and not handle.poller.poll(0):
-                handle.stop(now)
+                handle.kill()
                 self._fail(
                     f"The env in lane {lane} gave no answer within {self._timeout:g} seconds. "
                     "If it is only slow, raise timeout=."
                 )
 
     def _lose(self, handle: Handle) -> None:
-        handle.stop(time.monotonic() + 1)
+        handle.kill(grace=1)
         code = handle.process.returncode
         cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
         self._fail(
@@ -245,7 +204,7 @@ class Pool:
 
     def _fail(self, message: str) -> None:
         self._broken = message
-        self.close()
+        self._stop()
         raise HostEnvError(message)
 
 
@@ -275,6 +234,7 @@ def _result(reply: bytes | None, handle: Handle) -> Any:
 
 def _anonymous_file() -> IO[bytes]:
     """Return a file with no name, which cannot be left behind and is not limited by /dev/shm."""
-    if sys.platform == "linux":
+    # Even on Linux, some builds of Python lack this, such as conda-forge's.
+    if hasattr(os, "memfd_create"):
         return open(os.memfd_create("jaxvec"), "r+b")
     return tempfile.TemporaryFile()

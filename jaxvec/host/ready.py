@@ -10,13 +10,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from jaxvec.errors import HostEnvError
 from jaxvec.host import adapters
-from jaxvec.host.buffers import Buffers, Outcome, Plan
+from jaxvec.host.buffers import ALL_LANES, Buffers, Outcome, Plan
 from jaxvec.host.group import EachLane, failure
 from jaxvec.host.layout import map_space
 from jaxvec.host.runner import NO_LANE_CONTROL, Infos
 from jaxvec.host.screenless import allow_drawing
-
-_ALL = slice(None)
 
 
 class ReadyVector:
@@ -51,6 +49,9 @@ class ReadyVector:
     def attach(self, plan: Plan) -> Buffers:
         self.buffers = Buffers(plan, bytearray(plan.nbytes))
         return self.buffers
+
+    def info_names(self) -> set[Any]:
+        return self.buffers.info_names
 
     def settle(self) -> None:
         pass
@@ -103,9 +104,12 @@ class ReadyVector:
         action = map_space(
             lambda _, __, part: part.copy(), buffers.plan.action_space, buffers.action
         )
-        obs, buffers.reward[:], terminated, truncated, info = self.env.step(action)
-        buffers.terminated[:], buffers.truncated[:] = terminated, truncated
-        buffers.stepped.write_obs(_ALL, obs)
+        obs, *scalars, info = self.env.step(action)
+        for name, values in zip(("reward", "terminated", "truncated"), scalars, strict=True):
+            if (shape := np.shape(values)) != self._idle.shape:
+                raise ValueError(f"step gave {name} the shape {shape}, not {self._idle.shape}.")
+            getattr(buffers, name)[:] = values
+        buffers.stepped.write_obs(ALL_LANES, obs)
         done = buffers.terminated | buffers.truncated
         opened = done if self.same_step else self._idle
         self._write_infos(buffers.stepped, info, ~opened, infos and infos[0])
@@ -120,7 +124,7 @@ class ReadyVector:
         return infos
 
     def _open(self, obs: Any, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
-        self.buffers.opened.write_obs(_ALL, obs)
+        self.buffers.opened.write_obs(ALL_LANES, obs)
         self.buffers.waiting[mask] = True
         self._write_infos(self.buffers.opened, info, mask, infos and infos[1])
 
@@ -128,7 +132,7 @@ class ReadyVector:
         if kept is None and not self.buffers.plan.info_spaces:
             return
         for lane in np.flatnonzero(mask).tolist():
-            own = _lane_info(info, lane)
+            own = _lane_info(adapters.as_info(info), lane)
             outcome.write_info(lane, own)
             if kept is not None:
                 kept[lane] = copy.deepcopy(own)
@@ -151,6 +155,6 @@ def _lane_info(info: Mapping[str, Any], lane: int) -> dict[str, Any]:
         name: _lane_info(value, lane) if isinstance(value, Mapping) else value[lane]
         for name, value in info.items()
         if name not in ("final_obs", "final_info")
-        and not (name.startswith("_") and name[1:] in info)
+        and not (str(name).startswith("_") and name[1:] in info)
         and (f"_{name}" not in info or info[f"_{name}"][lane])
     }

@@ -29,6 +29,9 @@ class Runner(Protocol):
 
     def attach(self, plan: Plan) -> Buffers: ...
 
+    def info_names(self) -> set[Any]:
+        """Return the keys of the infos so far, if any info crosses into JAX."""
+
     def settle(self) -> None:
         """Wait until nothing that an interrupted command started still uses the buffers."""
 

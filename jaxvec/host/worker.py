@@ -15,16 +15,21 @@ import cloudpickle
 
 from jaxvec.errors import HostEnvError
 from jaxvec.host.group import Group
+from jaxvec.host.leftovers import MARK, end_leftovers
 
 # Each command and each reply is one byte, and MESSAGE is followed by a pickle.
 STEP, DONE, MESSAGE = b"s", b"d", b"m"
 
-# The shared memory starts with one cache line a worker, which holds the lane that it is running.
+# The shared memory starts with one cache line a worker, which holds the lane that it is running,
+# and then how far it is with closing its envs.
 SLOT_BYTES = 64
+OPEN, CLOSING, CLOSED, CLOSE_FAILED = range(4)
 
 # Waking a sleeping core takes longer than a light env's step, so stay awake this long for the next.
 SPIN_SECONDS = 0.001
 ORPHAN_SECONDS = 1.0
+# How long a worker that has closed its envs may take to exit.
+EXIT_SECONDS = 3.0
 
 
 def spin(poller: Any) -> None:
@@ -53,6 +58,15 @@ class Worker:
             os.write(fd, DONE if reply is None else MESSAGE)
             if reply is not None:
                 self.connection.send_bytes(reply)
+
+    def close(self) -> None:
+        self.busy[1] = CLOSING
+        try:
+            self.group.close()
+        except HostEnvError:
+            self.busy[1] = CLOSE_FAILED
+            raise
+        self.busy[1] = CLOSED
 
     def _answer(self, command: bytes) -> bytes | None:
         request = None if command == STEP else self.connection.recv_bytes()
@@ -87,25 +101,35 @@ class Worker:
         return None
 
 
-def _exit_when_orphaned(parent: int) -> None:
+def _exit_when_orphaned(parent: int, worker: Worker, timeout: float) -> None:
     """End a worker that is stuck in an env, and so cannot see that its parent has gone."""
     while os.getppid() == parent:
         time.sleep(ORPHAN_SECONDS)
+    deadline = time.monotonic() + timeout * len(worker.group.lanes)
     time.sleep(ORPHAN_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+    while worker.busy[1] == CLOSING and time.monotonic() < deadline:
+        time.sleep(ORPHAN_SECONDS)
+    if worker.busy[1] == CLOSED:
+        time.sleep(EXIT_SECONDS)
+    else:
+        end_leftovers(os.getpid(), os.environ[MARK])
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:
-    connection_fd, memory_fd, index, parent, spins = map(int, sys.argv[1:])
+    connection_fd, memory_fd, index, parent, spins = map(int, sys.argv[1:-1])
+    timeout = float(sys.argv[-1])
     del sys.argv[1:]
     # A process that an env starts must not hold the connection open after this one dies.
     os.set_inheritable(connection_fd, False)
     os.set_inheritable(memory_fd, False)
-    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
     worker = Worker(Connection(connection_fd), memory_fd, index)
+    threading.Thread(
+        target=_exit_when_orphaned, args=(parent, worker, timeout), daemon=True
+    ).start()
     try:
         worker.serve(bool(spins))
     except (ConnectionError, EOFError):
         pass  # The pool has closed.
     finally:
-        worker.group.close()
+        worker.close()

@@ -20,10 +20,11 @@ from jaxvec.errors import ClosedError
 from jaxvec.host.runner import Infos
 from jaxvec.interop.arrays import Kind, NumpyArrays, action_reader, choose
 from jaxvec.interop.call_order import ResetNeededError
-from jaxvec.interop.infos import NOTHING, Report, add_rows
+from jaxvec.interop.infos import NOTHING, Report, add_rows, renamed, set_apart
 from jaxvec.interop.lanes import HostLanes, PureLanes
 from jaxvec.interop.program import Layout, Packed, Program, Results
-from jaxvec.pytrees import PyTree
+from jaxvec.pytrees import PyTree, replace_nodes
+from jaxvec.seeds import HOST_SEEDS
 from jaxvec.sharding import Spread
 from jaxvec.vector import PureEnv, PureState
 from jaxvec.wrappers.monitor import Monitor
@@ -55,6 +56,7 @@ class Driver:
 
     `classic` is for the four-value interfaces. Their episodes always restart within the step,
     their tensors are floats, and their `episode["t"]` is the time since the env was made.
+    `own_names` are the infos that the export writes.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Driver:
         device: Any = None,
         *,
         classic: bool = False,
+        own_names: Iterable[str] = (),
     ) -> None:
         self.env, self.num_envs = check_vec_env(user, env), env.num_envs
         if classic and env.autoreset != "same_step":
@@ -77,6 +80,7 @@ class Driver:
         self.lanes = HostLanes(self.host) if self.host else PureLanes(env)
         self.is_monitored = any(isinstance(layer, Monitor) for layer in env.layers())
         self.closed = False
+        self._own_names = frozenset(own_names)
 
         self._classic, self._columns = classic, classic and arrays == "torch"
         self.read_action = action_reader(self.action_space, self.num_envs, self._columns)
@@ -171,7 +175,9 @@ class Driver:
         values = one_a_lane(values, len(lanes))
         self.lanes.set(name, dict(zip(lanes, values, strict=True)))
         if not self.host and self._last is not None:
-            self._keep(_with_fields(self.state, self._fields()), self._showing())
+            fields = jax.tree.map(jnp.asarray, self._fields())
+            state = replace_nodes(self.state, PureState, lambda own: own.replace(fields=fields))
+            self._keep(state, self._showing())
 
     def close(self) -> None:
         self.closed, self.is_bare = True, False
@@ -208,7 +214,7 @@ class Driver:
         env = self.env
         unseeded = np.array([x is None for x in seed] if isinstance(seed, list) else [])
         if unseeded.any():
-            seed = [secrets.randbelow(SEEDS) if entry is None else entry for entry in seed]
+            seed = [secrets.randbelow(HOST_SEEDS) if entry is None else entry for entry in seed]
         # A bare pure env has no statistics to keep, so its first compiled reset serves again.
         is_afresh = mask is None and seed is not None and not unseeded.any()
         if self._last is None or (is_afresh and isinstance(env, PureEnv)):
@@ -272,7 +278,8 @@ class Driver:
 
     def _reports(self, results: Results, whole: Any) -> tuple[Report, Report]:
         if not results.infos:
-            return Report({}, None, whole[0]), Report({}, None, whole[1])
+            stepped, opened = (self._without_clashes(side, ()) for side in whole)
+            return Report({}, None, stepped), Report({}, None, opened)
         infos = results.infos
         if not self._program.is_all_packed:
             infos = jax.tree.map(np.asarray, infos)
@@ -283,12 +290,18 @@ class Driver:
             if not self._classic:
                 self._began[info["_episode"] & valid] = now
         if not self.host:
+            info, reset_info = (renamed(side, self._own_names) for side in (info, reset_info))
             return Report(info, valid, {}), Report(reset_info, first, {})
         buffers = self.host.link.buffers
+        written = (info.keys() | reset_info.keys()) - buffers.stepped.info.keys()
+        whole = [self._without_clashes(side, written) for side in whole]
         return (
             Report(_unless_crossed(info, valid, buffers.stepped.info), valid, whole[0]),
             Report(_unless_crossed(reset_info, first, buffers.opened.info), first, whole[1]),
         )
+
+    def _without_clashes(self, infos: dict[int, Info], written: Iterable[str]) -> dict[int, Info]:
+        return set_apart(infos, self._own_names.union(written))
 
     def _is_current(self) -> bool:
         """Say whether the state is still good: a failed step leaves a host env's stale."""
@@ -321,16 +334,6 @@ def _own(action: Any) -> Any:
     if isinstance(action, np.ndarray):
         return action.astype(jax.dtypes.canonicalize_dtype(action.dtype))
     return action
-
-
-def _with_fields(state: State, fields: dict[str, PyTree]) -> State:
-    def is_pure(node: Any) -> bool:
-        return isinstance(node, PureState)
-
-    fields = jax.tree.map(jnp.asarray, fields)
-    return jax.tree.map(
-        lambda node: node.replace(fields=fields) if is_pure(node) else node, state, is_leaf=is_pure
-    )
 
 
 def _unless_crossed(info: Info, lanes: np.ndarray, crossed: Info) -> Info:

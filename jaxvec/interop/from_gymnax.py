@@ -1,12 +1,16 @@
 """A gymnax env as an `Env`."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, Tuple
 
 from jaxvec import extras
+from jaxvec.arguments import INT32_MAX
+from jaxvec.compiler import depends_on
 from jaxvec.core import Env, Opened
 from jaxvec.interop.imports import box, check_kind, detached
 from jaxvec.pytrees import is_traced, static
@@ -33,33 +37,48 @@ class GymnaxEnv(Env):
 
     @property
     def observation_space(self) -> Space:
-        obs, _ = jax.eval_shape(
-            lambda k: self.env.reset_env(k, self._known_params), jax.random.key(0)
-        )
-        return _convert(self.env.observation_space(self._known_params), obs)
+        obs, _ = jax.eval_shape(lambda k: self.env.reset_env(k, self.params), jax.random.key(0))
+        return _convert(self.env.observation_space(self.params), obs)
 
     @property
     def action_space(self) -> Space:
-        return _convert(self.env.action_space(self._known_params))
-
-    @property
-    def _known_params(self) -> Any:
-        if not is_traced(self.params):
-            return self.params
-        return jax.tree.map(
-            lambda given, default: default if is_traced(given) else given,
-            self.params,
-            self.env.default_params,
-        )
+        return _convert(self.env.action_space(self.params))
 
     def reset(self, key: jax.Array) -> Opened:
         obs, state = self.env.reset_env(key, self.params)
         return state, obs, {}
 
     def step(self, key: jax.Array, state: Any, action: Any) -> Any:
-        result = self.env.step_env(key, detached(state), action, self.params)
-        obs, state, reward, terminated, info = result
-        return state, obs, reward, terminated, self.env.is_truncated(state, self.params), info
+        def step_env(params: Any) -> Any:
+            return self.env.step_env(key, detached(state), action, params)
+
+        def ends_under(limit: Any) -> Any:
+            return step_env(self.params.replace(max_steps_in_episode=limit))[3]
+
+        obs, new_state, reward, terminated, info = step_env(self.params)
+        limit = getattr(self.params, "max_steps_in_episode", None)
+        # Envs in the style of gymnax before 1.1 count the limit in their `done`.
+        if limit is not None and _reads_limit(ends_under, limit):
+            terminated = ends_under(jnp.minimum(limit, INT32_MAX - 1) + 1)
+        truncated = self.env.is_truncated(new_state, self.params)
+        return new_state, obs, reward, terminated, truncated, info
+
+    def _untraced(self) -> Self:
+        if not is_traced(self.params):
+            return self
+        params = jax.tree.map(
+            lambda given, default: default if is_traced(given) else given,
+            self.params,
+            self.env.default_params,
+        )
+        return self.replace(params=params)
+
+
+def _reads_limit(ends_under: Callable[[Any], Any], limit: Any) -> bool:
+    try:
+        return depends_on(ends_under, limit)
+    except TypeError:
+        return False  # The limit sets a shape, so it is a part of the task.
 
 
 def _convert(space: Any, like: Any = None) -> Space:

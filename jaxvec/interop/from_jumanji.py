@@ -1,6 +1,9 @@
 """A Jumanji env as an `Env`."""
 
+import copy
 from collections.abc import Mapping
+from numbers import Integral
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -10,6 +13,7 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete
 
 from jaxvec import extras
+from jaxvec.arguments import INT32_MAX
 from jaxvec.core import Env, Opened
 from jaxvec.interop.imports import ImportedEnv, Spaces, box, check_kind, detached, raw_key, without
 
@@ -37,15 +41,50 @@ class JumanjiEnv(ImportedEnv):
         return state, *self._read(timestep)
 
     def step(self, key: jax.Array, state: Any, action: Any) -> Any:
-        state, timestep = self.env.step(detached(state), _as_native(self.env.action_spec, action))
+        action = _as_native(self.env.action_spec, action)
+        limit = getattr(self.env.unwrapped, "time_limit", None)
+        if not isinstance(limit, Integral):
+            state, timestep = self.env.step(detached(state), action)
+            terminated, truncated = _flags(timestep)
+        else:
+            # Most envs report their limit as a termination. The same step under a longer limit
+            # tells whether the task ended.
+            (state, timestep), (_, unlimited) = self._step_under_limits(state, action, int(limit))
+            terminated, _ = _flags(unlimited)
+            steps = getattr(state, "step_count", getattr(state, "step", 0))
+            truncated = timestep.last() & (~terminated | (steps >= limit))
         obs, info = self._read(timestep)
-        # As in dm_env, a last step that keeps a discount is a truncation.
-        last, goes_on = timestep.last(), jnp.any(timestep.discount != 0)
-        return state, obs, timestep.reward, last & ~goes_on, last & goes_on, info
+        return state, obs, timestep.reward, terminated, truncated, info
+
+    def _step_under_limits(self, state: Any, action: Any, limit: int) -> list[Any]:
+        def step(limit: Any) -> Any:
+            return _with_limit(self.env, limit).step(detached(state), action)
+
+        try:
+            # Under `vmap`, only what depends on the limit is computed twice.
+            both = jax.vmap(step)(jnp.array([limit, min(limit + 1, INT32_MAX)], jnp.int32))
+        except TypeError:
+            return [step(limit), step(limit + 1)]  # This env needs its limit as a Python number.
+        return [jax.tree.map(itemgetter(index), both) for index in range(2)]
 
     def _read(self, timestep: Any) -> tuple[Any, dict[str, Any]]:
         obs = _as_dicts(self.env.observation_spec, timestep.observation)
         return obs, dict(timestep.extras or {})
+
+
+def _flags(timestep: Any) -> tuple[jax.Array, jax.Array]:
+    """As in dm_env, a last step that keeps a discount is a truncation."""
+    last, goes_on = timestep.last(), jnp.any(timestep.discount != 0)
+    return last & ~goes_on, last & goes_on
+
+
+def _with_limit(env: Any, limit: Any) -> Any:
+    twin = copy.copy(env)
+    if env.unwrapped is env:
+        twin.time_limit = limit
+    else:
+        twin._env = _with_limit(env._env, limit)
+    return twin
 
 
 def _parts(spec: Any) -> dict[str, Any]:

@@ -27,6 +27,61 @@ class Report(NamedTuple):
 NOTHING = Report({}, None, {})
 
 
+def set_apart(infos: dict[int, Info], taken: frozenset[str]) -> dict[int, Info]:
+    """Rename the entries of host envs' infos whose names a wrapper or an export also writes."""
+    if all(map(taken.isdisjoint, infos.values())):
+        return infos
+    return {lane: renamed(info, taken) for lane, info in infos.items()}
+
+
+def renamed(info: Info, taken: frozenset[str]) -> Info:
+    """Put `env_` before each name that is taken, and keep its mask with it."""
+    if taken.isdisjoint(info):
+        return info
+
+    def rename(name: Any) -> Any:
+        if (
+            isinstance(name, str)
+            and name.startswith("_")
+            and name[1:] in taken
+            and name[1:] in info
+        ):
+            return f"_{rename(name[1:])}"
+        if name in taken:
+            while name in taken or name in info:
+                name = f"env_{name}"
+        return name
+
+    return {rename(name): value for name, value in info.items()}
+
+
+def columns_of(infos: Mapping[int, Info], count: int) -> Info:
+    """Stack host envs' infos as Gymnasium does, but in a dtype that holds every lane's value."""
+    by_name: dict[Any, dict[int, Any]] = {}
+    for lane, info in infos.items():
+        for name, value in info.items():
+            by_name.setdefault(name, {})[lane] = value
+    columns: Info = {}
+    for name, values in renamed(by_name, frozenset(f"_{name}" for name in by_name)).items():
+        columns[name], columns[f"_{name}"] = _column(values, count), np.zeros(count, bool)
+        columns[f"_{name}"][list(values)] = True
+    return columns
+
+
+def _column(values: dict[int, Any], count: int) -> Any:
+    kinds = set(map(type, values.values()))
+    if all(issubclass(kind, dict) for kind in kinds):
+        return columns_of(values, count)
+    are_numbers = all(kind in (int, float, bool) or issubclass(kind, np.number) for kind in kinds)
+    if are_numbers or (kinds == {np.ndarray} and len({x.shape for x in values.values()}) == 1):
+        rows = np.array(list(values.values()))
+        column = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    else:
+        rows, column = np.fromiter(values.values(), object), np.full(count, None)
+    column[list(values)] = rows
+    return column
+
+
 def add_columns(into: Info, info: Info, lanes: np.ndarray) -> None:
     """Add an array for each name, and a `_name` that says which lanes reported it."""
     for name, value, reported in _entries(info, lanes):

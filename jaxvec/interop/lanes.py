@@ -16,7 +16,7 @@ from jaxvec.bridge import HostEnv
 from jaxvec.core import Env, VecEnv
 from jaxvec.errors import HostEnvError
 from jaxvec.host import adapters
-from jaxvec.pytrees import PyTree, check_dynamic_fields
+from jaxvec.pytrees import PyTree, check_dynamic_fields, check_fits
 
 RENDER_FPS = 30
 _ANY_REWARD = (-math.inf, math.inf)
@@ -26,7 +26,7 @@ class PureLanes:
     """A lane is the env's `model`, with the fields that `set_attr` has given it."""
 
     def __init__(self, env: VecEnv) -> None:
-        self._model, self._count = env.model, env.num_envs
+        self._env, self._model, self._count = env, env.model, env.num_envs
         # For each field that was set, its values with a lane axis.
         self.fields: dict[str, PyTree] = {}
         draws = type(env.model).render is not Env.render
@@ -58,11 +58,14 @@ class PureLanes:
                     f"{name} takes numbers of shape {np.shape(shared)} in each lane; "
                     f"got {column.dtype}{list(column.shape[1:])}."
                 )
-            return column.astype(float) if np.asarray(shared).dtype.kind == "f" else column
+            is_real = np.asarray(shared).dtype.kind == "f"
+            return column.astype(float) if is_real else check_fits(name, column)
 
         old = self.get(name, range(self._count))
         new = [values.get(lane, value) for lane, value in enumerate(old)]
-        self.fields[name] = jax.tree.map(stack, getattr(self._model, name), *new)
+        fields = self.fields | {name: jax.tree.map(stack, getattr(self._model, name), *new)}
+        self._env.check_fields(fields)
+        self.fields = fields
 
     def are_wrapped(self, wrapper: type, lanes: Sequence[int]) -> list[bool]:
         return [False] * len(lanes)

@@ -19,7 +19,9 @@ Indices = int | Iterable[int] | None
 
 class SB3VecEnv(vec_env.VecEnv):
     def __init__(self, env: VecEnv) -> None:
-        self._driver = driver = Driver("to_sb3", env, classic=True)
+        self._driver = driver = Driver(
+            "to_sb3", env, classic=True, own_names=["terminal_observation"]
+        )
         self._pending = Pending()
         super().__init__(driver.num_envs, driver.observation_space, driver.action_space)
         self.metadata: Info = driver.lanes.facts["metadata"] | self.metadata

@@ -13,13 +13,15 @@ from jaxvec.bridge import HostEnv
 from jaxvec.core import Info, State, VecEnv
 from jaxvec.interop.arrays import Kind
 from jaxvec.interop.call_order import CallOrderError, Pending
-from jaxvec.interop.driver import SEEDS, Driver
+from jaxvec.interop.driver import Driver
 from jaxvec.pictures.tiling import tile
 from jaxvec.pictures.window import Window
+from jaxvec.seeds import HOST_SEEDS
 
 Step = tuple[Any, Any, Any, list[Info]]
 
 _RENDER_MODES = ("human", "rgb_array")
+_OWN_NAMES = ("terminal_observation", "last_observation")
 
 
 def to_baselines(
@@ -46,7 +48,9 @@ class BaselinesVecEnv:
     def __init__(
         self, env: VecEnv, arrays: Kind, device: Any, allow_early_resets: bool, batched_spaces: bool
     ) -> None:
-        self._driver = driver = Driver("to_baselines", env, arrays, device, classic=True)
+        self._driver = driver = Driver(
+            "to_baselines", env, arrays, device, classic=True, own_names=_OWN_NAMES
+        )
         self.num_envs, self.allow_early_resets = driver.num_envs, allow_early_resets
         self.single_observation_space = self.observation_space = driver.observation_space
         self.single_action_space = self.action_space = driver.action_space
@@ -80,7 +84,7 @@ class BaselinesVecEnv:
         """Seed the next reset, lane i with `seed + i` or `seed[i]`, and return the seeds."""
         self._driver.check_open()
         self._next_seeds = self._driver.lane_seeds(
-            secrets.randbelow(SEEDS) if seed is None else seed
+            secrets.randbelow(HOST_SEEDS) if seed is None else seed
         )
         return self._next_seeds
 

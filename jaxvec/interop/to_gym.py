@@ -10,7 +10,10 @@ from jaxvec.core import Info, State, VecEnv
 from jaxvec.host.layout import LEAF_SPACES
 from jaxvec.interop.arrays import Kind
 from jaxvec.interop.driver import Driver, Outcome
-from jaxvec.interop.infos import NOTHING, Report, add_columns
+from jaxvec.interop.infos import NOTHING, Report, add_columns, columns_of
+from jaxvec.pytrees import fits_jax
+
+_OWN_NAMES = ("final_obs", "final_info", "_final_obs", "_final_info")
 
 
 def to_gym(env: VecEnv, arrays: Kind = "numpy", device: Any = None) -> "GymVectorEnv":
@@ -25,7 +28,7 @@ def to_gym(env: VecEnv, arrays: Kind = "numpy", device: Any = None) -> "GymVecto
 
 class GymVectorEnv(VectorEnv):
     def __init__(self, env: VecEnv, arrays: Kind = "numpy", device: Any = None) -> None:
-        self._driver = driver = Driver("to_gym", env, arrays, device)
+        self._driver = driver = Driver("to_gym", env, arrays, device, own_names=_OWN_NAMES)
         self._kind, self.num_envs = arrays, driver.num_envs
         self.single_observation_space = driver.observation_space
         self.single_action_space = driver.action_space
@@ -121,11 +124,8 @@ class GymVectorEnv(VectorEnv):
         return column
 
     def _columns(self, *reports: Report) -> Info:
-        info: Info = {}
-        # In the order of the lanes, because the first to report a name decides its dtype.
         wholes = {lane: own for report in reports for lane, own in report.whole.items() if own}
-        for lane in sorted(wholes):
-            info = self._add_info(info, wholes[lane], lane)
+        info = columns_of(wholes, self.num_envs) if wholes else {}
         for report in reports:
             add_columns(info, report.arrays, report.lanes)
         return info
@@ -136,4 +136,6 @@ class GymVectorEnv(VectorEnv):
         if isinstance(info, dict):
             return {name: self._converted(value) for name, value in info.items()}
         is_numeric = isinstance(info, np.ndarray) and info.dtype.kind in "biuf"
-        return self._driver.arrays.convert(info) if is_numeric else info
+        # JAX would wrap a 64-bit integer around.
+        is_safe = is_numeric and (self._kind != "jax" or fits_jax(info))
+        return self._driver.arrays.convert(info) if is_safe else info

@@ -1,14 +1,17 @@
 """`check_env`: finds the mistakes that people make in envs and wrappers."""
 
+import copy
+
 import jax
 
 from jaxvec import seeds
 from jaxvec.arguments import check_count
-from jaxvec.core import Env, VecEnv
+from jaxvec.core import Env, VecEnv, Wrapper
 from jaxvec.testing.faults import EnvCheckError, explained
 from jaxvec.testing.playing import check_lanes_held, check_play
 from jaxvec.testing.tracing import check_hooks, check_methods
 from jaxvec.vector import PureEnv, vectorize
+from jaxvec.wrappers.normalize import NormalizeObservation
 from jaxvec.wrappers.time_limit import TimeLimit
 
 __all__ = ["EnvCheckError", "check_env"]
@@ -33,13 +36,23 @@ def check_env(env: Env | VecEnv, *, steps: int = 500, seed: jax.Array | int = 0)
 
     # From the inside out, so that the layer at fault is blamed and no outer one can hide it.
     limit = env.max_episode_steps
-    for layer in reversed(list(env.frozen().layers())):
+    for layer in reversed(list(_without_logs(env).layers())):
         if isinstance(layer, PureEnv):
             _check_model(layer.model, limit, steps, key)
         elif type(layer) is not TimeLimit:
             check_hooks(layer, key)
             check_play(_limited(layer, limit), layer, steps, key)
             check_lanes_held(layer, key)
+
+
+def _without_logs(env: VecEnv) -> VecEnv:
+    """Like `frozen`, but a normalizer with no statistics goes on learning them."""
+    if not isinstance(env, Wrapper):
+        return env
+    twin = copy.copy(env)
+    twin.env = _without_logs(env.env)
+    twin.is_frozen = not (isinstance(env, NormalizeObservation) and env.is_blank)
+    return twin
 
 
 def _check_model(model: Env, limit: int | None, steps: int, key: jax.Array) -> None:

@@ -15,6 +15,7 @@ from jaxvec.host.layout import map_space
 from jaxvec.pytrees import PyTree, strong
 from jaxvec.testing.faults import fault
 from jaxvec.testing.randomness import trace_pure
+from jaxvec.vector import check_numbers
 
 
 def check_methods(env: VecEnv) -> None:
@@ -27,6 +28,7 @@ def check_methods(env: VecEnv) -> None:
         if not (isinstance(result, tuple) and len(result) == size and isinstance(result[-1], dict)):
             raise fault(model, method, f"must return `{names}`, with a dict as info.")
         _check_observation(model, method, space, result[1])
+        check_numbers(f"{type(model).__name__}.{method}", result[0], result[-1])
         return strong(result)
 
     state = trace_pure(model, "reset", partial(call, "reset", "state, obs, info"), key)[0]

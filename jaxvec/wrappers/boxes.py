@@ -1,6 +1,7 @@
 """For wrappers that change each Box of a space, and leave its other parts alone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,13 @@ def map_boxes(
             f"{type(wrapper).__name__} needs {kind} in the {side} space, which is {space}. "
             "Leave this wrapper out."
         )
-    changes = map_space(lambda leaf, _: change(leaf) if suits(leaf) else (leaf, lambda x: x), space)
+    changes = map_space(lambda leaf, _: change(leaf) if suits(leaf) else (leaf, None), space)
+    new_space = spaces.replace_leaves(space, lambda _, pair: pair[0], changes)
+    return partial(_convert, space, changes), new_space
 
-    def convert(value: Any) -> Any:
-        return map_space(lambda _, __, pair, part: pair[1](part), space, changes, value)
 
-    return convert, spaces.replace_leaves(space, lambda _, pair: pair[0], changes)
+def _convert(space: Space, changes: Any, value: Any) -> Any:
+    return map_space(lambda _, __, pair, x: pair[1](x) if pair[1] else x, space, changes, value)
 
 
 def bounds(box: Box, low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Turns Boxes into Discrete or MultiDiscrete spaces, by arithmetic and with no table."""
 
 import math
+from functools import partial
 from typing import Any, Literal, get_args
 
 import jax
@@ -9,19 +10,23 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from jaxvec import spaces
+from jaxvec.actions import clamp_actions
 from jaxvec.arguments import INT32_MAX, check_choice, check_count
-from jaxvec.core import VecEnv
+from jaxvec.core import TimeStep, VecEnv
+from jaxvec.host.layout import map_space
 from jaxvec.wrappers.boxes import bounds, map_boxes, per_dimension
 from jaxvec.wrappers.transform import TransformAction, TransformObservation
 
 Points = Literal["centers", "left", "ends"]
+
+_OWN_BOUNDS = "Pass `low` and `high`."
 
 
 class Grid:
     """The bins of one Box, flattened. In a joint index the last dimension runs fastest."""
 
     def __init__(self, box: Box, bins: Any, low: Any, high: Any, multi: bool) -> None:
+        self.box, self.multi = box, multi
         self.low, self.high = (bound.ravel() for bound in bounds(box, low, high))
         counts = [check_count("bins", n) for n in per_dimension("bins", bins, box).ravel().tolist()]
         self.bins = np.array(counts, np.int32)
@@ -35,6 +40,23 @@ class Grid:
             )
         self.space = Discrete(math.prod(counts))
         self.strides = np.cumprod([1, *counts[:0:-1]], dtype=np.int32)[::-1].copy()
+
+    def point(self, points: Points, choice: jax.Array) -> jax.Array:
+        dtype, choice = self.box.dtype, choice.astype(np.int32)
+        gaps = (self.bins - (points == "ends")).astype(dtype)
+        cells = choice if self.multi else choice // self.strides % self.bins
+        share = (cells.astype(dtype) + (0.5 if points == "centers" else 0)) / gaps
+        value = self.low * (1 - share) + self.high * share
+        return jnp.clip(value, self.low, self.high).reshape(self.box.shape)
+
+    def cell(self, obs: jax.Array) -> jax.Array:
+        count, width = self.bins.astype(self.low.dtype), self.high - self.low
+        scaled = (obs.ravel().astype(width.dtype) - self.low) * count
+        # XLA divides by a constant through its reciprocal, which can miss an exact edge.
+        cells = jnp.floor(scaled / width + 0.5)
+        cells = jnp.where(cells * width > scaled, cells - 1, cells)
+        cells = jnp.minimum(jnp.clip(cells, 0, count).astype(np.int32), self.bins - 1)
+        return cells if self.multi else jnp.sum(cells * self.strides)
 
 
 class DiscretizeAction(TransformAction):
@@ -59,18 +81,19 @@ class DiscretizeAction(TransformAction):
             grid = Grid(box, bins, low, high, multi)
             if points == "ends" and (grid.bins < 2).any():
                 raise ValueError('points="ends" needs at least 2 bins in each dimension.')
-            gaps = (grid.bins - (points == "ends")).astype(box.dtype)
-
-            def decode(choice: jax.Array) -> jax.Array:
-                choice = spaces.clamp_discrete(grid.space, choice).astype(np.int32)
-                cells = choice if multi else choice // grid.strides % grid.bins
-                share = (cells.astype(box.dtype) + (0.5 if points == "centers" else 0)) / gaps
-                value = grid.low * (1 - share) + grid.high * share
-                return jnp.clip(value, grid.low, grid.high).reshape(box.shape)
-
-            return grid.space, decode
+            return grid.space, partial(grid.point, points)
 
         super().__init__(env, *map_boxes(self, env, "action", discretize))
+        if low is None or high is None:
+            self.rely_on_bounds("action", _OWN_BOUNDS)
+
+    def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+        def clamp(inner: Space, path: str, outer: Space, choice: jax.Array) -> jax.Array:
+            return clamp_actions(outer, choice, active, path) if outer != inner else choice
+
+        outer = map_space(lambda leaf, _: leaf, self.single_action_space)
+        action = map_space(clamp, self.env.single_action_space, outer, action, path="action")
+        return super().advance(state, action, active)
 
 
 class DiscretizeObservation(TransformObservation):
@@ -81,16 +104,8 @@ class DiscretizeObservation(TransformObservation):
     ) -> None:
         def discretize(box: Box) -> tuple[Space, Any]:
             grid = Grid(box, bins, low, high, multi)
-            count, width = grid.bins.astype(grid.low.dtype), grid.high - grid.low
-
-            def encode(obs: jax.Array) -> jax.Array:
-                scaled = (obs.ravel().astype(width.dtype) - grid.low) * count
-                # XLA divides by a constant through its reciprocal, which can miss an exact edge.
-                cells = jnp.floor(scaled / width + 0.5)
-                cells = jnp.where(cells * width > scaled, cells - 1, cells)
-                cells = jnp.minimum(jnp.clip(cells, 0, count).astype(np.int32), grid.bins - 1)
-                return cells if multi else jnp.sum(cells * grid.strides)
-
-            return grid.space, encode
+            return grid.space, grid.cell
 
         super().__init__(env, *map_boxes(self, env, "observation", discretize))
+        if low is None or high is None:
+            self.rely_on_bounds("observation", _OWN_BOUNDS)

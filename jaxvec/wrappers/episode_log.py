@@ -18,7 +18,7 @@ from jaxvec.callback import host_call
 
 _NO_VMAP = (
     "Monitor(log_dir=...) cannot run under vmap, where rows would be lost or mixed. "
-    "Use env.frozen(), which writes no log, or leave log_dir out."
+    "Leave log_dir out: Monitor.stats gives each run's figures, and history= lists its episodes."
 )
 
 

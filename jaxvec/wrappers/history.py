@@ -12,7 +12,8 @@ from jaxvec.arguments import INT32_MAX, check_count
 from jaxvec.core import Request, TimeStep, VecEnv
 from jaxvec.sums import count_up
 from jaxvec.wrappers.episode import EpisodeWrapper
-from jaxvec.wrappers.transform import flatten
+from jaxvec.wrappers.steady_bounds import ReadsBounds
+from jaxvec.wrappers.transform import flatten, rely_on_sizes
 
 MAX_FRAMES = 2**16
 
@@ -37,7 +38,7 @@ class FrameStack(EpisodeWrapper):
         return frames, ts.replace(obs=frames)
 
 
-class TimeAwareObservation(EpisodeWrapper):
+class TimeAwareObservation(EpisodeWrapper, ReadsBounds):
     """Flattens the observation together with the episode's step count, as Gymnasium does."""
 
     def __init__(self, env: VecEnv) -> None:
@@ -49,6 +50,7 @@ class TimeAwareObservation(EpisodeWrapper):
         is_dict = isinstance(inner, Dict)
         self._whole = Dict({"time": clock, **inner.spaces}) if is_dict else Tuple((inner, clock))
         self.single_observation_space = flatten_space(self._whole)
+        rely_on_sizes(self, inner)
 
     def on_reset(self, obs: Any, request: Request) -> tuple[jax.Array, Any]:
         steps = jnp.zeros((self.num_envs, 1), jnp.int32)

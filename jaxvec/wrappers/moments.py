@@ -1,15 +1,27 @@
 """A running mean and variance that stay exact over long runs."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+from itertools import chain
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from jaxvec import varying
 from jaxvec.compiler import sum_lanes
 from jaxvec.pytrees import PyTree, Struct, describe, is_traced, select
 from jaxvec.sums import Sum
+
+NAMES = ("mean", "var", "count")
+
+_MANY_LANES, _FEW_COLUMNS = 32, 4
+
+# The number of lanes, and each array's mean and variance over them.
+Summary = tuple[jax.Array, list[jax.Array], list[jax.Array]]
 
 
 class Moments(Struct):
@@ -21,44 +33,99 @@ class Moments(Struct):
 
     @classmethod
     def from_stats(cls, stats: Mapping[str, Any]) -> "Moments":
-        return cls(*(jax.tree.map(Sum.of, stats[name]) for name in ("mean", "var", "count")))
+        return cls(*(jax.tree.map(Sum.of, stats[name]) for name in NAMES))
 
     def stats(self) -> dict[str, Any]:
         parts = {"mean": self.mean, "var": self.var, "count": self.count}
         return jax.tree.map(lambda part: part.value, parts, is_leaf=lambda x: isinstance(x, Sum))
 
+    def centered_on(self, batch: PyTree) -> "Moments":
+        """With nothing counted yet, start the mean at the data, so that no digits are lost."""
+        usable = countable(batch)
+        is_blank = (self.count.value == 0) & usable.any()
+
+        def center(x: jax.Array, mean: Sum) -> Sum:
+            x = lax.stop_gradient(x.astype(mean.value.dtype))
+            largest = select(usable, x, jnp.full_like(x, jnp.finfo(x.dtype).min)).max(0)
+            return Sum(jnp.where(is_blank, largest, mean.value), mean.error)
+
+        return self.replace(mean=jax.tree.map(center, batch, self.mean))
+
     def including(self, batch: PyTree, mask: jax.Array) -> "Moments":
-        """Merge in the masked lanes, by the formula of Chan, Golub and LeVeque (1979)."""
-        added = sum_lanes(mask.astype(self.count.value.dtype))
+        """Merge in the masked lanes that are `countable`, as Chan, Golub and LeVeque (1979) do."""
+        structure: Any
+        arrays, structure = jax.tree.flatten(batch)
+        means, variances = map(structure.flatten_up_to, (self.mean, self.var))
+        gaps = [x.astype(m.value.dtype) - m.value[None] for x, m in zip(arrays, means, strict=True)]
+        added, offsets, spreads = _summarize(*lax.stop_gradient((gaps, mask, self.count.value)))
         count = self.count.plus(added)
         total = jnp.where(added > 0, count.value, 1)
         old_share, new_share = self.count.value / total, added / total
 
-        def merge(x: jax.Array, mean: Sum, var: Sum) -> tuple[Sum, Sum]:
-            def average(values: jax.Array) -> jax.Array:
-                return sum_lanes(select(mask, values, jnp.zeros_like(values))) / jnp.maximum(
-                    added, 1
-                )
-
-            x = jax.lax.stop_gradient(x.astype(mean.value.dtype)) - mean.value[None]
-            offset = average(x)
-            spread = average((x - offset[None]) ** 2)
+        def merge(mean: Sum, var: Sum, offset: jax.Array, spread: jax.Array) -> tuple[Sum, Sum]:
             shift = offset - mean.error
             # Adding the two parts apart keeps a small variance from drowning in the old one.
             var = var.plus(-new_share * var.value).plus(new_share * (spread + old_share * shift**2))
             return mean.plus(new_share * shift), var
 
-        structure: Any
-        arrays, structure = jax.tree.flatten(batch)
-        pairs = list(map(merge, arrays, *map(structure.flatten_up_to, (self.mean, self.var))))
+        pairs = list(map(merge, means, variances, offsets, spreads))
         mean, var = (structure.unflatten(part) for part in zip(*pairs, strict=True))
         return Moments(mean, var, count)
 
 
+def countable(batch: PyTree) -> jax.Array:
+    """Say which lanes hold no NaN, and no number so large that a sum of squares could overflow."""
+    flags = [(abs(x.astype(float)) < _limit()).reshape(len(x), -1) for x in jax.tree.leaves(batch)]
+    # A few columns are joined sooner than they are reduced.
+    columns = (x.T if x.shape[1] <= _FEW_COLUMNS else [x.all(1)] for x in flags)
+    return reduce(jnp.logical_and, chain(*columns), jnp.ones(len(flags[0]), bool))
+
+
+def _limit() -> float:
+    # About 10^14 in float32. It leaves room for 2^30 lanes.
+    return math.sqrt(float(np.finfo(jnp.result_type(float)).max) / 2**33)
+
+
+def _summarize(gaps: list[jax.Array], mask: jax.Array, counted: jax.Array) -> Summary:
+    """Summarize the countable lanes' gaps from a mean of `counted` earlier values."""
+
+    def carefully() -> Summary:
+        added, average = _averager(mask & countable(gaps))
+        means = list(map(average, gaps))
+        spreads = [average((x - mean[None]) ** 2) for x, mean in zip(gaps, means, strict=True)]
+        return varying.alike((added, means, spreads), axes)
+
+    def hopefully() -> Summary:
+        """Searching the lanes would take a CPU as long as the sums, which show if it is needed."""
+        added, average = _averager(mask)
+        means, squares = list(map(average, gaps)), [average(x * x) for x in gaps]
+        # The digits that this difference loses matter only while the batch outweighs the past.
+        spreads = [jnp.maximum(x - mean**2, 0) for x, mean in zip(squares, means, strict=True)]
+        is_sound = (counted >= added / 16) & reduce(
+            jnp.logical_and, ((added * x < _limit() ** 2 / 2).all() for x in squares)
+        )
+
+        def redo(_: Any) -> tuple[jax.Array, Summary]:
+            return varying.alike(jnp.asarray(False), axes), carefully()
+
+        # Unlike a conditional, a loop is skipped under `vmap` too.
+        first = varying.alike((~is_sound, (added, means, spreads)), axes)
+        return lax.while_loop(lambda loop: loop[0], redo, first)[1]
+
+    axes = varying.axes_of((gaps, mask, counted))
+    if len(mask) < _MANY_LANES:
+        return carefully()
+    return lax.platform_dependent(cpu=hopefully, default=carefully)
+
+
+def _averager(mask: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+    count = sum_lanes(mask.astype(float))
+    return count, lambda x: sum_lanes(select(mask, x, jnp.zeros_like(x))) / jnp.maximum(count, 1)
+
+
 def check_stats(stats: Any, fresh: Mapping[str, Any]) -> dict[str, Any]:
     """Return saved statistics as arrays, if they have the form of `fresh`."""
-    if not isinstance(stats, Mapping) or not set(stats) >= set(fresh):
-        raise TypeError("stats must be a dict of mean, var and count, as X.stats(state) returns.")
+    given = dict(zip(NAMES, parts_of(stats), strict=True))
 
     def convert(like: np.ndarray, value: Any) -> Any:
         value = jnp.asarray(value) if is_traced(value) else np.array(value, float)
@@ -67,7 +134,7 @@ def check_stats(stats: Any, fresh: Mapping[str, Any]) -> dict[str, Any]:
         return value
 
     try:
-        arrays = {name: jax.tree.map(convert, fresh[name], _unboxed(stats[name])) for name in fresh}
+        arrays = {name: jax.tree.map(convert, fresh[name], given[name]) for name in fresh}
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"These statistics do not fit this env, which needs {describe(fresh)}: {error}. "
@@ -80,6 +147,13 @@ def check_stats(stats: Any, fresh: Mapping[str, Any]) -> dict[str, Any]:
         ):
             raise ValueError("Statistics must be finite, and var and count must not be negative.")
     return arrays
+
+
+def parts_of(stats: Any) -> list[PyTree]:
+    """Return the mean, the variance and the count."""
+    if not isinstance(stats, Mapping) or not set(stats) >= set(NAMES):
+        raise TypeError("stats must be a dict of mean, var and count, as X.stats(state) returns.")
+    return [_unboxed(stats[name]) for name in NAMES]
 
 
 def _unboxed(value: Any) -> Any:

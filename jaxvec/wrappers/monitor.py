@@ -10,12 +10,14 @@ import jax.numpy as jnp
 
 from jaxvec import spaces
 from jaxvec.arguments import as_names, check_count
-from jaxvec.compiler import update_masked
+from jaxvec.compiler import append_masked, update_masked
 from jaxvec.core import Info, Opened, Request, State, TimeStep, VecEnv, Wrapper
-from jaxvec.pytrees import PyTree, Struct, select, strong, zeros_like
+from jaxvec.lending import Loan
+from jaxvec.pytrees import PyTree, Struct, is_array, select, strong, zeros_like
 from jaxvec.sums import Sum, count_up
 from jaxvec.wrappers.episode_log import EpisodeLog
-from jaxvec.wrappers.lookup import own_state
+from jaxvec.wrappers.lookup import read_stats
+from jaxvec.wrappers.repeat import reported_lanes, step_total
 
 MAX_HISTORY = 2**24
 
@@ -41,22 +43,14 @@ class History(Struct):
     cursor: jax.Array
 
     def appended(self, ended: jax.Array, figures: tuple[jax.Array, jax.Array]) -> "History":
-        size, (returns, lengths) = len(self.returns), figures
-        rank = jnp.cumsum(ended, dtype=jnp.int32)
-        # When more end at once than the ring holds, only the last of them are written.
-        slots = jnp.where(ended & (rank > rank[-1] - size), (self.cursor + rank - 1) % size, size)
-        return History(
-            self.returns.at[slots].set(returns, mode="drop"),
-            self.lengths.at[slots].set(lengths, mode="drop"),
-            (self.cursor + rank[-1]) % size,
-        )
+        rings = [self.returns, self.lengths]
+        cursor, (returns, lengths) = append_masked(self.cursor, rings, ended, list(figures))
+        return History(returns, lengths, cursor)
 
     def in_order(self) -> dict[str, jax.Array]:
-        oldest = jnp.where(self.lengths[self.cursor] > 0, self.cursor, 0)
-        return {
-            "returns": jnp.roll(self.returns, -oldest),
-            "lengths": jnp.roll(self.lengths, -oldest),
-        }
+        oldest = jnp.where(jnp.asarray(self.lengths)[self.cursor] > 0, self.cursor, 0)
+        returns, lengths = (jnp.roll(ring, -oldest) for ring in (self.returns, self.lengths))
+        return {"returns": jnp.where(lengths > 0, returns, jnp.nan), "lengths": lengths}
 
 
 class MonitorState(Struct):
@@ -69,6 +63,27 @@ class MonitorState(Struct):
     log_token: jax.Array | None
     # With `done_key`, the lanes whose inner episode is over while the monitored one goes on.
     between_lives: jax.Array | None
+
+    def stats(self) -> dict[str, jax.Array]:
+        count, *sums = self.totals.value.sum(0)
+        means = (jnp.where(count > 0, total / jnp.maximum(count, 1), jnp.nan) for total in sums)
+        stats = dict(zip(("count", "mean_return", "mean_length"), (count, *means), strict=True))
+        return stats | (self.history.in_order() if self.history else {})
+
+    def borrow(self, lent: "MonitorState", loan: Loan) -> "MonitorState":
+        """The lender's monitor may have had another log or history, as training's often has."""
+        state, totals = self.replace(inner=loan.merge(self.inner, lent.inner)), lent.totals
+        if loan.own_lanes != loan.lent_lanes:
+            totals = jax.tree.map(lambda own, x: own.at[0].set(x.sum(0)), self.totals, totals)
+        if self.history and lent.history:
+            history = lent.history
+            if len(history.returns) != len(self.history.returns):
+                returns, lengths = history.in_order().values()
+                history = self.history.appended(lengths > 0, (returns, lengths))
+            state = state.replace(history=history)
+        if self.log_token is not None and lent.log_token is not None:
+            state = state.replace(log_token=loan.merge(self.log_token, lent.log_token))
+        return state.replace(totals=totals)
 
 
 class Monitor(Wrapper):
@@ -111,17 +126,17 @@ class Monitor(Wrapper):
     @staticmethod
     def stats(state: State) -> dict[str, jax.Array]:
         """Return `count`, `mean_return`, `mean_length`, and any `returns` and `lengths`."""
-        own = own_state(state, MonitorState)
-        count, returns, lengths = own.totals.value.sum(0)
-        means = {"count": count, "mean_return": returns / count, "mean_length": lengths / count}
-        return means | (own.history.in_order() if own.history else {})
+        return read_stats(state, MonitorState, MonitorState.stats)
 
     def start(self, request: Request) -> Opened:
         inner, obs, info = self.env.start(request)
         lanes, size = self.num_envs, self.history
-        history = History(
-            Sum.of(jnp.full(size, jnp.nan)).value, jnp.zeros(size, jnp.int32), jnp.int32(0)
-        )
+        if "episode" in info:
+            raise ValueError(
+                'Monitor writes info["episode"], and so does this env. Rename the env\'s, or leave '
+                "it out of from_gym's info_keys."
+            )
+        history = History(jnp.zeros(size), jnp.zeros(size, jnp.int32), jnp.int32(0))
         state = MonitorState(
             inner,
             self._nothing_yet(inner),
@@ -143,7 +158,7 @@ class Monitor(Wrapper):
         state = state.replace(inner=inner, running=running)
         ended = active & ts.done
         if self.done_key:
-            ended = active & self._entry(ts.info, self.done_key, scalar=True).astype(bool)
+            ended = active & self._total(ts, self.done_key, scalar=True).astype(bool)
             state = self._record(state, ended)
         report = {"episode": running.summary() | latest, "_episode": ended}
         return state, ts.replace(info=ts.info | report)
@@ -186,28 +201,29 @@ class Monitor(Wrapper):
     def _read(self, ts: TimeStep) -> tuple[Info, Info]:
         """Return what this step adds to the sums, and its `info_keys`."""
         logged = self.log is not None
-        terms = {name: self._entry(ts.info, name, logged) for name in self.sum_keys}
-        terms["r"] = self._entry(ts.info, self.reward_key, True) if self.reward_key else ts.reward
-        latest = {name: self._entry(ts.info, name, logged) for name in self.info_keys}
+        terms = {name: self._total(ts, name, logged) for name in self.sum_keys}
+        terms["r"] = self._total(ts, self.reward_key, True) if self.reward_key else ts.reward
+        latest = {name: last_value(ts.info, name, logged) for name in self.info_keys}
         return {name: term.astype(float) for name, term in terms.items()}, strong(latest)
 
-    def _entry(self, info: Info, name: str, scalar: bool) -> Any:
-        if name not in info:
+    def _total(self, ts: TimeStep, name: str, scalar: bool) -> jax.Array:
+        if not is_array(_entry(ts.info, name, scalar)):
+            raise ValueError(f"Monitor can total info[{name!r}] only if it is an array.")
+        if (total := step_total(self.env, ts, name)) is None:
             raise ValueError(
-                f"Monitor needs info[{name!r}], but the info has {list(info) or 'nothing'}. "
-                "A host env reports only what from_gym(info_keys=...) names."
+                f"Monitor cannot total info[{name!r}] over the steps that ActionRepeat takes, "
+                "because a wrapper between them replaces it. Put that wrapper under ActionRepeat."
             )
-        if scalar and getattr(info[name], "shape", None) != (self.num_envs,):
-            raise ValueError(f"Monitor needs info[{name!r}] to be one number a lane.")
-        return info[name]
+        return total
 
     def _record(self, state: MonitorState, ended: jax.Array) -> MonitorState:
-        """Count the ended episodes, and clear their running sums."""
+        """Count the ended episodes whose return is finite, and clear the running sums."""
 
         def close(lane: tuple[Sum, Running]) -> tuple[Sum, Running]:
             totals, running = lane
-            figures = [1.0, running.sums["r"].value, running.steps.astype(float)]
-            return totals.plus(jnp.array(figures)), zeros_like(running)
+            score = running.sums["r"].value
+            figures = jnp.array([1.0, score, running.steps.astype(float)])
+            return totals.plus(jnp.where(jnp.isfinite(score), figures, 0)), zeros_like(running)
 
         def close_all(ended: jax.Array, lanes: Any) -> Any:
             return self.placement.lanewise(partial(update_masked, close))(ended, lanes, lanes)
@@ -216,12 +232,12 @@ class Monitor(Wrapper):
         totals, running = self.placement.update_if_any(close_all, ended, lanes)
         state = state.replace(totals=totals, running=running)
         if old := state.history:
-            figures = episode["r"], episode["l"]
+            figures, counted = (episode["r"], episode["l"]), ended & jnp.isfinite(episode["r"])
 
             def append() -> History:
-                return old.appended(*self.placement.shortlist(self.history, ended, figures))
+                return old.appended(*self.placement.shortlist(self.history, counted, figures))
 
-            state = state.replace(history=jax.lax.cond(ended.any(), append, lambda: old))
+            state = state.replace(history=jax.lax.cond(counted.any(), append, lambda: old))
         if self.log and not self.is_frozen:
             write = self.placement.lanewise(partial(self._write, self.log))
             state = state.replace(log_token=write(state.log_token, ended, episode))
@@ -229,3 +245,27 @@ class Monitor(Wrapper):
 
     def _write(self, log: EpisodeLog, token: Any, ended: jax.Array, episode: Info) -> jax.Array:
         return log.append(token, self.placement.once(ended), episode)
+
+
+def last_value(info: Info, name: str, scalar: bool = False, user: str = "Monitor") -> PyTree:
+    """Return an info, with NaN for real numbers in the lanes that did not report it."""
+    value, reported = _entry(info, name, scalar, user), reported_lanes(info, name)
+    if reported is None:
+        return value
+
+    def mark(x: jax.Array) -> jax.Array:
+        is_real = jnp.issubdtype(x.dtype, jnp.floating)
+        return select(reported, x, jnp.full_like(x, jnp.nan)) if is_real else x
+
+    return jax.tree.map(mark, value)
+
+
+def _entry(info: Info, name: str, scalar: bool, user: str = "Monitor") -> Any:
+    if name not in info:
+        raise ValueError(
+            f"{user} needs info[{name!r}], but the info has {list(info) or 'nothing'}. "
+            "A host env reports only what from_gym(info_keys=...) names."
+        )
+    if scalar and getattr(info[name], "ndim", None) != 1:
+        raise ValueError(f"{user} needs info[{name!r}] to be one number a lane.")
+    return info[name]

@@ -13,10 +13,10 @@ from jaxvec import spaces
 from jaxvec.arguments import check_real
 from jaxvec.core import Opened, Request, State, TimeStep, VecEnv, Wrapper
 from jaxvec.host.layout import map_space
-from jaxvec.pytrees import PyTree, Struct
+from jaxvec.pytrees import PyTree, Struct, find, replace_nodes
 from jaxvec.wrappers.boxes import map_boxes
-from jaxvec.wrappers.lookup import own_state
-from jaxvec.wrappers.moments import Moments, check_stats
+from jaxvec.wrappers.lookup import read_stats
+from jaxvec.wrappers.moments import Moments, check_stats, countable, parts_of
 
 EPSILON = 1e-8
 # SB3's prior. Without it, equal first rewards would be divided by a deviation of zero.
@@ -34,9 +34,14 @@ class NormalizeRewardState(Struct):
     discounted: jax.Array
 
 
+class _MeteredState(NormalizeRewardState):
+    # The rewards that have come in during this step, before they were scaled.
+    unscaled: jax.Array
+
+
 class _Normalizer(Wrapper):
-    def _begin_with(self, fresh: dict[str, Any], stats: Any, frozen: bool) -> None:
-        self.is_frozen = frozen
+    def _begin_with(self, fresh: dict[str, Any], stats: Any, frozen: bool, clip: Any) -> None:
+        self.is_frozen, self.is_blank, self.clip = frozen, stats is None, _check_clip(clip)
         self._first_stats = fresh if stats is None else check_stats(stats, fresh)
 
     def finish(self, state: Any, done: jax.Array) -> Any:
@@ -49,33 +54,66 @@ class _Normalizer(Wrapper):
 class NormalizeObservation(_Normalizer):
     """Shifts and scales each Box of the observation to mean 0 and variance 1.
 
-    `stats` gives the statistics to start from, and `frozen` keeps them as they are.
+    `stats` gives the statistics to start from, and `frozen` keeps them as they are. With `clip`,
+    the result stays between `-clip` and `clip`.
     """
 
     def __init__(
-        self, env: VecEnv, stats: Mapping[str, Any] | None = None, frozen: bool = False
+        self,
+        env: VecEnv,
+        stats: Mapping[str, Any] | None = None,
+        frozen: bool = False,
+        *,
+        clip: float | None = None,
     ) -> None:
         super().__init__(env)
+        limit = np.inf if isinstance(clip, jax.Array) else _check_clip(clip) or np.inf
 
-        def unbounded(box: Box) -> tuple[Space, Any]:
+        def scaled(box: Box) -> tuple[Space, Any]:
             dtype = np.float64 if box.dtype == np.float64 else np.float32
-            return Box(-np.inf, np.inf, box.shape, dtype), None
+            return Box(-limit, limit, box.shape, dtype), None
 
-        _, self.single_observation_space = map_boxes(self, env, "observation", unbounded)
+        _, self.single_observation_space = map_boxes(self, env, "observation", scaled)
         shapes = self._boxes(spaces.shapes(env.single_observation_space))
         mean = jax.tree.map(lambda x: np.zeros(x.shape), shapes)
         fresh = {"mean": mean, "var": jax.tree.map(np.ones_like, mean), "count": np.zeros(())}
-        self._begin_with(fresh, stats, frozen)
+        self._begin_with(fresh, stats, frozen, clip)
 
     @staticmethod
     def stats(state: State) -> dict[str, Any]:
         """Return `mean`, `var` and `count`, to save and hand back as `stats=`."""
-        return own_state(state, NormalizeObservationState).moments.stats()
+        return read_stats(state, NormalizeObservationState, lambda own: own.moments.stats())
+
+    @staticmethod
+    def apply(stats: Mapping[str, Any], obs: PyTree, *, clip: float | None = None) -> PyTree:
+        """Scale one observation or a batch as the wrapper would, with no env."""
+        limit = _check_clip(clip)
+
+        def scale(mean: Any, var: Any, x: Any) -> Any:
+            if mean is None:
+                return x
+            x, shape = jnp.asarray(x), jnp.shape(mean)
+            if x.shape[max(x.ndim - len(shape), 0) :] != shape:
+                raise ValueError(
+                    f"These statistics are for an observation of shape {shape}, got {x.shape}. "
+                    "For those of several runs, use vmap."
+                )
+            return _standardize(x, jnp.asarray(mean, float), jnp.asarray(var, float), limit)
+
+        mean, var, _ = parts_of(stats)
+        return jax.tree.map(scale, mean, var, obs, is_leaf=lambda node: node is None)
 
     def start(self, request: Request) -> Opened:
+        if self.is_frozen and self.is_blank and not request.draft:
+            raise ValueError(
+                "This NormalizeObservation is frozen, as evaluate and record make it, and has no "
+                "statistics, so the policy would get raw observations. Pass the training run's "
+                "state as state=, or build the wrapper with stats=."
+            )
         inner, obs, info = self.env.start(request)
-        moments = Moments.from_stats(self._first_stats)
-        moments = self._learn(moments, self._boxes(obs), self._flags(True))
+        moments, boxes = Moments.from_stats(self._first_stats), self._boxes(obs)
+        if not self.is_frozen:
+            moments = moments.centered_on(boxes).including(boxes, self._flags(True))
         return NormalizeObservationState(inner, moments), self._scale(moments, obs), info
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
@@ -99,8 +137,7 @@ class NormalizeObservation(_Normalizer):
         def scale(leaf: Space, _: str, x: jax.Array, mean: Any, var: Any) -> jax.Array:
             if mean is None:
                 return x
-            centered = x.astype(mean.value.dtype) - mean.value[None]
-            return (centered / jnp.sqrt(var.value + EPSILON)[None]).astype(leaf.dtype)
+            return _standardize(x, mean.value, var.value, self.clip).astype(leaf.dtype)
 
         return map_space(scale, self.single_observation_space, obs, moments.mean, moments.var)
 
@@ -108,7 +145,8 @@ class NormalizeObservation(_Normalizer):
 class NormalizeReward(_Normalizer):
     """Divides rewards by the deviation of their discounted sum, which restarts with each episode.
 
-    `stats` gives the statistics to start from, and `frozen` keeps them as they are.
+    `stats` gives the statistics to start from, and `frozen` keeps them as they are. With `clip`,
+    the result stays between `-clip` and `clip`.
     """
 
     def __init__(
@@ -117,16 +155,18 @@ class NormalizeReward(_Normalizer):
         gamma: float = 0.99,
         stats: Mapping[str, Any] | None = None,
         frozen: bool = False,
+        *,
+        clip: float | None = None,
     ) -> None:
         super().__init__(env)
         self.gamma = gamma if isinstance(gamma, jax.Array) else check_real("gamma", gamma, 0, 1)
         fresh = {"mean": np.zeros(()), "var": np.ones(()), "count": np.array(_REWARD_PRIOR_COUNT)}
-        self._begin_with(fresh, stats, frozen)
+        self._begin_with(fresh, stats, frozen, clip)
 
     @staticmethod
     def stats(state: State) -> dict[str, Any]:
         """Return `mean`, `var` and `count`, to save and hand back as `stats=`."""
-        return own_state(state, NormalizeRewardState).moments.stats()
+        return read_stats(state, NormalizeRewardState, lambda own: own.moments.stats())
 
     def start(self, request: Request) -> Opened:
         inner, obs, info = self.env.start(request)
@@ -135,10 +175,16 @@ class NormalizeReward(_Normalizer):
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         inner, ts = self.env.advance(state.inner, action, active)
-        discounted = jnp.where(active, self.gamma * state.discounted + ts.reward, state.discounted)
+        # Otherwise XLA computes the reward again for each of its uses here.
+        ts = ts.replace(reward=jax.lax.optimization_barrier(ts.reward))
+        discounted = self.gamma * state.discounted + ts.reward
         moments = self._learn(state.moments, discounted, active)
-        reward = ts.reward / jnp.sqrt(moments.var.value + EPSILON)
-        return NormalizeRewardState(inner, moments, discounted), ts.replace(reward=reward)
+        discounted = jnp.where(active & countable(discounted), discounted, state.discounted)
+        state = state.replace(inner=inner, moments=moments, discounted=discounted)
+        if isinstance(state, _MeteredState):
+            state = state.replace(unscaled=state.unscaled + jnp.where(active, ts.reward, 0))
+        reward = _clipped(ts.reward / jnp.sqrt(moments.var.value + EPSILON), self.clip)
+        return state, ts.replace(reward=reward)
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
         inner, obs, info = self.env.restart(state.inner, mask, request)
@@ -147,3 +193,36 @@ class NormalizeReward(_Normalizer):
             obs,
             info,
         )
+
+
+def step_unscaled(env: VecEnv, state: State, action: PyTree) -> tuple[State, TimeStep, jax.Array]:
+    """Step, and also return the rewards as they were before any `NormalizeReward`."""
+
+    def attach(own: NormalizeRewardState) -> NormalizeRewardState:
+        if find(own.inner, NormalizeRewardState):
+            return own.replace(inner=replace_nodes(own.inner, NormalizeRewardState, attach))
+        return _MeteredState(own.inner, own.moments, own.discounted, jnp.zeros_like(own.discounted))
+
+    def detach(own: _MeteredState) -> NormalizeRewardState:
+        return NormalizeRewardState(own.inner, own.moments, own.discounted)
+
+    state, ts = env.step(replace_nodes(state, NormalizeRewardState, attach), action)
+    meter = find(state, _MeteredState)
+    return replace_nodes(state, _MeteredState, detach), ts, meter.unscaled if meter else ts.reward
+
+
+def _standardize(x: jax.Array, mean: jax.Array, var: jax.Array, limit: Any) -> jax.Array:
+    batch = (None,) * (x.ndim - mean.ndim)
+    return _clipped((x.astype(mean.dtype) - mean[batch]) / jnp.sqrt(var + EPSILON)[batch], limit)
+
+
+def _clipped(x: jax.Array, limit: Any) -> jax.Array:
+    return x if limit is None else jnp.clip(x, -limit, limit)
+
+
+def _check_clip(clip: Any) -> Any:
+    if clip is None or (isinstance(clip, jax.Array) and clip.shape == ()):
+        return clip
+    if (limit := check_real("clip", clip, 0, np.inf)) == 0:
+        raise ValueError("clip must be above 0. For no clipping, leave it None.")
+    return limit

@@ -7,14 +7,25 @@ import jax.numpy as jnp
 
 from jaxvec import spaces, varying
 from jaxvec.arguments import check_count, check_real
-from jaxvec.core import Request, TimeStep, VecEnv, Wrapper
-from jaxvec.pytrees import select, strong, zeros_like
+from jaxvec.core import Info, Request, TimeStep, VecEnv, Wrapper
+from jaxvec.pytrees import is_array, is_key, select, strong, zeros_like
 from jaxvec.seeds import STEP_STRIDE, Streams
 from jaxvec.wrappers.episode import EpisodeWrapper
 
 
+class RepeatedStep(TimeStep):
+    """A step that stands for several. It holds each info's total, for a `Monitor` further out."""
+
+    totals: Any = None
+    # `info` as `ActionRepeat` left it, which tells whether a wrapper has changed an entry since.
+    last_info: Any = None
+
+
 class ActionRepeat(Wrapper):
-    """Takes each action `repeats` times, or until the episode ends, and sums the rewards."""
+    """Takes each action `repeats` times, or until the episode ends, and sums the rewards.
+
+    Each info has the last value that was reported.
+    """
 
     def __init__(self, env: VecEnv, repeats: int) -> None:
         super().__init__(env)
@@ -25,17 +36,56 @@ class ActionRepeat(Wrapper):
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         # One trace serves both for the shapes and for the loop.
-        advance = jax.jit(lambda state, moving: strong(self.env.advance(state, action, moving)))
+        @jax.jit
+        def advance(state: Any, moving: jax.Array) -> tuple[Any, RepeatedStep]:
+            state, ts = self.env.advance(state, action, moving)
+            terms = {name: step_total(self.env, ts, name) for name in ts.info}
+            outcome = ts.obs, ts.reward, ts.terminated, ts.truncated, ts.info
+            return strong((state, RepeatedStep(*outcome, totals=terms)))
 
-        def repeat(_: Any, carry: tuple[Any, TimeStep]) -> tuple[Any, TimeStep]:
-            state, total = carry
-            moving = active & ~total.done
+        def repeat(_: Any, carry: tuple[Any, RepeatedStep]) -> tuple[Any, RepeatedStep]:
+            state, past = carry
+            moving = active & ~past.done
             state, ts = advance(state, moving)
-            total = select(moving, ts.replace(reward=total.reward + ts.reward), total)
-            return varying.alike((state, total))
+            totals = jax.tree.map(jnp.add, past.totals, ts.totals)
+            info = _latest(past.info, ts.info)
+            ts = ts.replace(reward=past.reward + ts.reward, info=info, totals=totals)
+            return varying.alike((state, select(moving, ts, past)))
 
         nothing = zeros_like(jax.eval_shape(advance, state, active)[1])
-        return jax.lax.fori_loop(0, self.repeats, repeat, varying.alike((state, nothing)))
+        state, ts = jax.lax.fori_loop(0, self.repeats, repeat, varying.alike((state, nothing)))
+        return state, ts.replace(last_info=dict(ts.info))
+
+
+def step_total(env: VecEnv, ts: TimeStep, name: str) -> jax.Array | None:
+    """Return an info's total over all the steps that `ts` stands for, or None if it is unknown."""
+    value = ts.info[name]
+    if isinstance(ts, RepeatedStep):
+        if name in ts.last_info:
+            return ts.totals[name] if value is ts.last_info[name] else None
+    elif any(isinstance(layer, ActionRepeat) for layer in env.layers()):
+        return None
+    if not is_array(value) or is_key(value) or jnp.iscomplexobj(value):
+        return None
+    value, reported = jnp.asarray(value, float), reported_lanes(ts.info, name)
+    return value if reported is None else select(reported, value, jnp.zeros_like(value))
+
+
+def _latest(past: Info, info: Info) -> Info:
+    """An info that only an earlier step of the repeat reported is not lost."""
+    latest = dict(info)
+    for name in info:
+        if (reported := reported_lanes(info, name)) is not None:
+            mask = f"_{name}"
+            latest[name] = select(reported | ~past[mask], info[name], past[name])
+            latest[mask] = reported | past[mask]
+    return latest
+
+
+def reported_lanes(info: Info, name: str) -> jax.Array | None:
+    """Return the mask that says which lanes reported an info, if it has one."""
+    mask = info.get(f"_{name}")
+    return mask if isinstance(mask, jax.Array) and (mask.dtype, mask.ndim) == (bool, 1) else None
 
 
 class StickyAction(EpisodeWrapper):

@@ -1,6 +1,7 @@
 """Wrappers that apply a function of one lane, and the simple wrappers built on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,9 +12,13 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten_space
 
 from jaxvec import spaces
 from jaxvec.arguments import check_real
-from jaxvec.core import Opened, Request, TimeStep, VecEnv, Wrapper, check_vec_env
+from jaxvec.core import Opened, Request, Side, TimeStep, VecEnv, Wrapper, check_vec_env
 from jaxvec.host.layout import leaves, map_space
+from jaxvec.pytrees import PyTree, describe, is_traced
 from jaxvec.wrappers.boxes import bounds, map_boxes
+from jaxvec.wrappers.steady_bounds import ReadsBounds
+
+_OWN_FUNCTION = "Do it in the env's step, or give TransformAction a function and a space."
 
 
 def _checked(fn: Any, owner: object) -> Callable[[Any], Any]:
@@ -22,12 +27,13 @@ def _checked(fn: Any, owner: object) -> Callable[[Any], Any]:
     return fn
 
 
-class TransformObservation(Wrapper):
+class TransformObservation(ReadsBounds):
     """Applies `fn` to each lane's observation. `space` is the new space, if it changes."""
 
     def __init__(self, env: VecEnv, fn: Callable[[Any], Any], space: Space | None = None) -> None:
         super().__init__(env)
         self.fn = _checked(fn, self)
+        self._has_own_space = space is not None
         if space is not None:
             self.single_observation_space = space
 
@@ -43,18 +49,23 @@ class TransformObservation(Wrapper):
         state, obs, info = self.env.restart(state, mask, request)
         return state, self._transform(obs), info
 
+    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
+        is_own = side == "observation" and self._has_own_space
+        return not is_own and super().bounds_move(side, fields)
+
     def _transform(self, obs: Any) -> Any:
         name = f"{type(self).__name__}'s observation"
         space = self.single_observation_space
         return jax.vmap(lambda one: spaces.as_observation(space, self.fn(one), name))(obs)
 
 
-class TransformAction(Wrapper):
+class TransformAction(ReadsBounds):
     """Applies `fn` to each lane's action. `space` is the space that callers act in."""
 
     def __init__(self, env: VecEnv, fn: Callable[[Any], Any], space: Space | None = None) -> None:
         super().__init__(env)
         self.fn = _checked(fn, self)
+        self._has_own_space = space is not None
         if space is not None:
             self.single_action_space = space
 
@@ -62,6 +73,10 @@ class TransformAction(Wrapper):
         action = jax.vmap(self.fn)(action)
         action = spaces.as_action(self.env.single_action_space, action, self.num_envs)
         return self.env.advance(state, action, active)
+
+    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
+        is_own = side == "action" and self._has_own_space
+        return not is_own and super().bounds_move(side, fields)
 
 
 class TransformReward(Wrapper):
@@ -73,7 +88,13 @@ class TransformReward(Wrapper):
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         state, ts = self.env.advance(state, action, active)
-        return state, ts.replace(reward=jax.vmap(self.fn)(ts.reward).astype(ts.reward.dtype))
+        reward = jax.vmap(self.fn)(ts.reward)
+        if getattr(reward, "shape", None) != ts.reward.shape:
+            raise ValueError(
+                f"{type(self).__name__} must give a lane one number, got {describe(reward)} "
+                f"for {self.num_envs} lanes."
+            )
+        return state, ts.replace(reward=reward.astype(ts.reward.dtype))
 
 
 class ClipReward(TransformReward):
@@ -85,9 +106,9 @@ class ClipReward(TransformReward):
         for name, bound in {"low": low, "high": high}.items():
             if bound is not None and not isinstance(bound, jax.Array):
                 check_real(name, bound, -np.inf, np.inf)
-        if low is not None and high is not None and not low <= high:
+        if low is not None and high is not None and not is_traced((low, high)) and not low <= high:
             raise ValueError(f"ClipReward needs low <= high, got {low} and {high}.")
-        super().__init__(env, lambda reward: jnp.clip(reward, low, high))
+        super().__init__(env, partial(_clip, low, high))
 
 
 class ClipAction(TransformAction):
@@ -95,11 +116,10 @@ class ClipAction(TransformAction):
 
     def __init__(self, env: VecEnv) -> None:
         def clip(box: Any) -> tuple[Space, Any]:
-            return Box(-np.inf, np.inf, box.shape, box.dtype), lambda x: jnp.clip(
-                x, box.low, box.high
-            )
+            return Box(-np.inf, np.inf, box.shape, box.dtype), partial(_clip, box.low, box.high)
 
         super().__init__(env, *map_boxes(self, env, "action", clip))
+        self.rely_on_bounds("action", _OWN_FUNCTION)
 
 
 class RescaleAction(TransformAction):
@@ -109,11 +129,11 @@ class RescaleAction(TransformAction):
         def rescale(box: Any) -> tuple[Space, Any]:
             if not box.is_bounded():
                 raise ValueError(f"RescaleAction needs a bounded action space, got {box}.")
-            start, end = bounds(box, low, high)
-            slope = (box.high - box.low) / (end - start)
-            return Box(start, end, dtype=box.dtype), lambda x: box.low + (x - start) * slope
+            outer = Box(*bounds(box, low, high), dtype=box.dtype)
+            return outer, partial(_rescale, outer, box)
 
         super().__init__(env, *map_boxes(self, env, "action", rescale))
+        self.rely_on_bounds("action", _OWN_FUNCTION)
 
 
 class FlattenObservation(TransformObservation):
@@ -121,7 +141,26 @@ class FlattenObservation(TransformObservation):
 
     def __init__(self, env: VecEnv) -> None:
         space = check_vec_env("FlattenObservation", env).single_observation_space
-        super().__init__(env, lambda obs: flatten(space, obs), flatten_space(space))
+        super().__init__(env, partial(flatten, space), flatten_space(space))
+        self._has_own_space = False
+        rely_on_sizes(self, space)
+
+
+def _clip(low: Any, high: Any, value: jax.Array) -> jax.Array:
+    return jnp.clip(value, low, high)
+
+
+def _rescale(source: Box, target: Box, value: jax.Array) -> jax.Array:
+    slope = (target.high - target.low) / (source.high - source.low)
+    moved = target.low + (value - source.low) * slope
+    # Rounding must not carry an action that is in range out of the env's space.
+    return jnp.where(value > source.high, moved, jnp.where(moved > target.high, target.high, moved))
+
+
+def rely_on_sizes(wrapper: ReadsBounds, space: Space) -> None:
+    """A one-hot vector has room only for the values that the space declares."""
+    if not any(leaves(space, map_space(lambda leaf, _: isinstance(leaf, Box), space))):
+        wrapper.rely_on_bounds("observation", "Declare the largest space that any lane needs.")
 
 
 def flatten(space: Space, obs: Any) -> jax.Array:

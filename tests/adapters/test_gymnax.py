@@ -50,6 +50,35 @@ def test_lanes_can_differ_in_their_params():
     assert env.step(state, np.zeros(3, int))[1].truncated.tolist() == [True, False, True]
 
 
+def test_a_limit_that_is_counted_in_done_is_a_truncation():
+    native, params = gymnax.make("CartPole-v1")
+
+    class OldStyle(type(native)):
+        def step_env(self, key, state, action, params):
+            obs, state, reward, done, info = super().step_env(key, state, action, params)
+            return obs, state, reward, done | (state.time >= params.max_steps_in_episode), info
+
+    params = params.replace(max_steps_in_episode=12)
+    ours, theirs = (play(jv.from_gymnax(env, params), 120)[2] for env in (OldStyle(), native))
+    assert_close(ours, theirs)
+    assert (ours.truncated & ~ours.terminated).any() and (ours.truncated & ours.terminated).any()
+
+
+def test_params_that_move_the_bounds_are_refused_under_a_wrapper_that_read_them():
+    native, params = gymnax.make("Pendulum-v1")
+    env, values = jv.ClipAction(jv.vectorize(jv.from_gymnax(native), 2)), jnp.array([2.0, 8.0])
+    env.reset(0, fields={"params": jax.vmap(lambda x: params.replace(g=x))(values)})
+    with pytest.raises(ValueError, match="bounds once"):
+        env.reset(0, fields={"params": jax.vmap(lambda x: params.replace(max_torque=x))(values)})
+
+    def build(field, x):
+        jv.ClipAction(jv.vectorize(jv.from_gymnax(native, params.replace(**{field: x})), 2))
+
+    jax.vmap(lambda x: build("g", x))(values)
+    with pytest.raises(ValueError, match="bounds once"):
+        jax.vmap(lambda x: build("max_torque", x))(values)
+
+
 def test_an_adapted_env_passes_the_check():
     jv.check_env(jv.from_gymnax(*gymnax.make("Catch-bsuite")), steps=20)
 

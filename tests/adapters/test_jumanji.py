@@ -18,11 +18,8 @@ def as_dicts(obs):
     return {k: as_dicts(v) for k, v in obs._asdict().items()} if isinstance(obs, tuple) else obs
 
 
-@pytest.mark.parametrize(
-    ("id", "truncates"),
-    [("Maze-v0", False), ("LevelBasedForaging-v0", True)],
-)
-def test_transitions_are_jumanjis(id, truncates):
+@pytest.mark.parametrize("id", ["Maze-v0", "Snake-v1", "LevelBasedForaging-v0"])
+def test_transitions_are_jumanjis(id):
     native = as_one_agent(jumanji.make(id, time_limit=5))
     states, actions, ts = play(jv.from_jumanji(wrappers.VmapAutoResetWrapper(native)), 12)
     _, theirs = jax.jit(jax.vmap(native.step))(states, actions)
@@ -30,12 +27,19 @@ def test_transitions_are_jumanjis(id, truncates):
         (ts.final_obs, ts.reward, ts.done, ts.info),
         (as_dicts(theirs.observation), theirs.reward, theirs.last(), theirs.extras),
     )
-    np.testing.assert_array_equal(ts.terminated, theirs.discount == 0)
-    assert ts.done.sum() >= 8 and ts.truncated.any() == truncates
+    _, unlimited = jax.jit(jax.vmap(as_one_agent(jumanji.make(id)).step))(states, actions)
+    np.testing.assert_array_equal(ts.terminated, unlimited.last())
+    np.testing.assert_array_equal(ts.truncated, states.step_count == 4)
+    assert ts.done.sum() >= 8 and (ts.truncated & ~ts.terminated).any()
     # Each episode has a key of its own.
     assert (
         len(np.unique(states.key[states.step_count == 0], axis=0)) == (states.step_count == 0).sum()
     )
+
+
+def test_a_task_that_ends_at_the_limit_sets_both_flags():
+    _, _, ts = play(jv.from_jumanji(jumanji.make("Tetris-v0", time_limit=1)), 12)
+    assert ts.truncated.all() and 0 < ts.terminated.mean() < 1
 
 
 def test_an_adapted_env_passes_the_check_under_wrappers():

@@ -63,6 +63,18 @@ def test_saved_statistics_scale_as_they_did(name):
     )
 
 
+def test_load_stats_reads_a_boxs_and_converts_a_dicts(tmp_path):
+    def stats_of(name):
+        return jax.device_get(jv.NormalizeObservation.stats(load(name, STACKS[name](None))[0]))
+
+    chex.assert_trees_all_equal(jv.load_stats(FILES / "ppo.stats.npz"), stats_of("ppo"))
+    path = shutil.copy(FILES / "nested.stats.npz", tmp_path)
+    with pytest.raises(ValueError, match="allow_pickle=True"):
+        jv.load_stats(path)
+    jv.save_stats(path, np.load(path, allow_pickle=True))
+    chex.assert_trees_all_equal(jv.load_stats(path), stats_of("nested"))
+
+
 def test_saved_reward_statistics_load():
     stats = np.load(FILES / "ppo.reward.npz")
     env = jv.NormalizeReward(jv.make("CartPole-v1"), stats=stats, frozen=True)
