@@ -11,7 +11,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 
 PYTEST = "pytest -n auto --dist worksteal"
-LIGHT = f"{PYTEST} --ignore tests/adapters --ignore tests/with_torch"
+LIGHT = f"{PYTEST} --ignore tests/adapters --ignore tests/exports/with_torch"
+CONTRACT = "tests/core/test_contract.py tests/core/test_episodes.py"
+API = "python docs/write_api.py"
 DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 
 # For each task: the extras that it needs, and its commands. Arguments go to the last command.
@@ -19,15 +21,29 @@ TASKS = {
     "train": ("examples", ["python examples/ppo.py"]),
     "test": ("test,test-torch", [f"{PYTEST} --ignore tests/adapters"]),
     "test-light": ("test", [f"{LIGHT} -m 'not slow'"]),
+    "test-settings": (
+        "test",
+        [
+            f"{PYTEST} -q --setting users {CONTRACT} -m 'not slow'",
+            f"{PYTEST} -q --setting future {CONTRACT} -m 'not slow'",
+            f"{LIGHT} --setting untuned --ignore tests/compiler -m 'not slow and not tuning'",
+        ],
+    ),
+    "fuzz": ("test", ["python tests/compiler/fuzz/fuzz.py"]),
     "test-adapters": ("test-adapters", [f"{PYTEST} tests/adapters"]),
-    "lint": ("lint", ["ruff check", "ruff format --check", "mypy", "lint-imports", DOCS]),
+    "lint": (
+        "lint",
+        ["ruff check", "ruff format --check", "mypy", "lint-imports", f"{API} --check", DOCS],
+    ),
+    "api": ("lint", [API]),
     "bench": ("bench", ["python bench"]),
     "gpu": ("bench,cuda,test", [LIGHT, "python bench accelerator policy resets host exports"]),
 }
 
 
-def set_up(task, extras):
-    """Return the directory of the environment's programs."""
+def set_up(extras):
+    """Return the directory of the programs of an environment with these extras."""
+    task = next(name for name, (own, _) in TASKS.items() if own == extras)
     home = ROOT / ".venvs" / f"{task}-{sys.version_info.major}.{sys.version_info.minor}"
     programs = home / ("Scripts" if os.name == "nt" else "bin")
     stamp, wanted = home / "installed.toml", (ROOT / "pyproject.toml").read_bytes()
@@ -50,7 +66,7 @@ def main():
     # Otherwise the first of several processes would take most of a GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
-        programs = set_up(chosen.task, extras)
+        programs = set_up(extras)
         for program, *arguments in [*commands, last + chosen.arguments]:
             subprocess.run([programs / program, *arguments], cwd=ROOT, check=True)
     except subprocess.CalledProcessError as error:

@@ -9,7 +9,7 @@ from subjects import Shuffle, UsersCartPole
 from timing import compile_timed, draw_actions, race, scan_steps, verdict
 
 import jaxvec as jv
-from jaxvec.compiler import masked
+from jaxvec.compiler.internal import masked
 
 STEPS = 200
 

@@ -5,7 +5,7 @@ Names are imported on first use, from `__init__.pyi`, so that a worker process s
 
 import lazy_loader
 
-from jaxvec import gym_ids
+from jaxvec.registry import gym_ids
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

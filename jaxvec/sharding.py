@@ -12,17 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxvec.arguments import check_names
-from jaxvec.callback import HostFunction, host_call
-from jaxvec.compiler import tuned
-from jaxvec.compiler.primitive import trace
+from jaxvec.compiler import HostFunction, host_call, tuned, without_empty_inputs
 from jaxvec.core import VecEnv, check_vec_env
-from jaxvec.placement import Placement
-from jaxvec.pytrees import PyTree, zeros_like
+from jaxvec.core.placement import Placement
+from jaxvec.support.arguments import check_names
+from jaxvec.support.pytrees import PyTree, zeros_like
 
 E = TypeVar("E", bound=VecEnv)
 
@@ -188,7 +185,7 @@ class Spread(Placement):
 
     def _map(self, fn: Any, in_specs: Any) -> Any:
         return jax.shard_map(
-            partial(_without_empty_inputs, fn),
+            partial(without_empty_inputs, fn),
             mesh=self.mesh,
             in_specs=in_specs,
             out_specs=P(self.axes),
@@ -207,13 +204,6 @@ class Spread(Placement):
         explicit = tuple(name for name in self.axes if name in self.users_mesh.explicit_axes)
         spec = self._spec(leaf, explicit)
         return jax.sharding.reshard(leaf, NamedSharding(self.users_mesh, spec))
-
-
-def _without_empty_inputs(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-    """Call `fn` with empty arrays made afresh: Shardy crashes on one that enters a `shard_map`."""
-    jaxpr, captured, results = trace(fn, *args)
-    inputs = (x if jnp.size(x) else zeros_like(x) for x in [*captured, *jax.tree.leaves(args)])
-    return results.unflatten(core.jaxpr_as_fun(jaxpr)(*inputs))
 
 
 def _untyped(leaf: Any) -> Any:

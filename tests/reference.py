@@ -13,7 +13,11 @@ from gymnasium.spaces import Box
 from kit import Echo
 
 import jaxvec as jv
-from jaxvec.vector import PureEnv
+from jaxvec.backends.pure import PureEnv
+
+LENGTHS = [1, 3, 5]
+STEP = None
+SCRIPT = [STEP] * 4 + [[True, False, True]] + [STEP] * 6 + [[False, True, False]] + [STEP] * 3
 
 
 class Repeat(gymnasium.Wrapper):
@@ -197,6 +201,7 @@ def check_against_model(env, names, lengths, script):
             for model, own in zip(lanes, action, strict=True):
                 model.step(own)
         else:
+            mask = np.resize(mask, len(lanes))
             state, ts = env.reset_where(state, ts, mask)
             for index in np.flatnonzero(mask):
                 lanes[index].open()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from jaxvec.arguments import INT32_MAX
+from jaxvec.support.arguments import INT32_MAX
 
 
 class _Commands(click.Group):
@@ -106,7 +106,7 @@ def main(traceback: bool) -> None:
 def list_envs() -> None:
     """List the built-in envs."""
     from jaxvec.cli.tables import format_table, summarize
-    from jaxvec.registry import make, registry
+    from jaxvec.registry.entries import make, registry
 
     rows = [
         (id, env.max_episode_steps or "none", *map(summarize, spaces))
@@ -189,11 +189,11 @@ def record(
     seed: int,
 ) -> None:
     """Film random actions in ENV. PATH is a .gif or an .mp4 file."""
-    from jaxvec import recording
     from jaxvec.cli.loading import load
     from jaxvec.cli.progress import waiting
+    from jaxvec.loops.record import record as film
 
     fields = {"render_mode": "rgb_array"} | fields if gym else fields
     with waiting(f"Filming {name}"), load(name, num_envs, fields, gym) as env:
-        recording.record(env, lambda key, _: env.sample_action(key), path, seed, steps, fps=fps)
+        film(env, lambda key, _: env.sample_action(key), path, seed, steps, fps=fps)
     click.echo(f"Wrote {steps} steps to {path}.")

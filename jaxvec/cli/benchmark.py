@@ -10,10 +10,9 @@ import gymnasium
 import jax
 import loky
 
-from jaxvec import spaces
 from jaxvec.cli.loading import load
 from jaxvec.cli.progress import waiting
-from jaxvec.core import State, VecEnv
+from jaxvec.core import State, VecEnv, spaces
 
 _ROUNDS = 5
 # One call of the compiled loop stores about this many numbers, within these many steps.
@@ -65,7 +64,7 @@ def _time_jaxvec(
     with load(name, size, fields, workers is not None, workers or 0) as env:
         steps = _steps_a_call(env, _MOST_STEPS if workers is None else _MOST_HOST_STEPS)
         actions = jax.vmap(env.sample_action)(jax.random.split(jax.random.key(0), steps))
-        state, _ = env.reset(0 if env.takes_seeds else None)
+        state, _ = env.reset(0 if env.backend.takes_seeds else None)
 
         def step(state: State, action: Any) -> Any:
             state, ts = env.step(state, action)
@@ -79,7 +78,7 @@ def _time_jaxvec(
 
         def run() -> None:
             nonlocal state
-            state, _ = jax.block_until_ready(env.run(loop, state, actions))
+            state, _ = jax.block_until_ready(env.backend.run(loop, state, actions))
 
         rate = _calls_a_second(run, seconds) * steps * env.num_envs
     return _row("jaxvec", env.num_envs, workers, rate, compile_seconds)

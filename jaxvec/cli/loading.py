@@ -7,13 +7,13 @@ from typing import Any
 
 import gymnasium
 
-from jaxvec.arguments import check_names, suggest
+from jaxvec.backends.from_gym import from_gym
+from jaxvec.backends.pure import vectorize
 from jaxvec.core import Env, VecEnv
 from jaxvec.errors import UnknownEnvError
-from jaxvec.hosting import from_gym
-from jaxvec.pytrees import fields_of
-from jaxvec.registry import make, registry
-from jaxvec.vector import vectorize
+from jaxvec.registry.entries import make, registry
+from jaxvec.support.arguments import check_names, suggest
+from jaxvec.support.pytrees import fields_of
 
 
 def load(name: str, num_envs: int, fields: dict[str, Any], gym: bool, workers: int = 0) -> VecEnv:

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.interpreters import partial_eval as pe
+import jax.numpy as jnp
 
 
 def depends_on(fn: Callable[[Any], Any], value: Any) -> bool:
-    """Say whether any result of `fn(value)` is computed from `value`."""
-    jaxpr = jax.make_jaxpr(fn)(value).jaxpr
-    _, used = pe.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-    return any(used[len(used) - len(jax.tree.leaves(value)) :])
+    """Say whether any result of `fn(value)` is computed from `value`, which is one array."""
+    try:
+        # `vmap` refuses to leave a result unmapped if it was computed from a mapped input.
+        jax.eval_shape(lambda: jax.vmap(fn, out_axes=None)(jnp.stack([value, value])))
+    except (NotImplementedError, ValueError):
+        return True
+    return False

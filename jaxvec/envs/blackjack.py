@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import Discrete, Tuple
 from jax import lax
 
-from jaxvec.core import Env, Opened
-from jaxvec.pytrees import select, static
+from jaxvec.core import Env, ResetResult
+from jaxvec.support.pytrees import select, static
 
 # The dealer's longest hand is six aces, a six and five more aces.
 _MOST_DRAWS = 10
@@ -65,7 +65,7 @@ class Blackjack(Env):
     def observe(self, state: BlackjackState) -> tuple[jax.Array, ...]:
         return state.player.total, state.showing, state.player.usable_ace.astype(jnp.int32)
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         first, second, showing, hidden = _deal(key, 4)
         state = BlackjackState(Hand.of(first, second), Hand.of(showing, hidden), showing)
         return state, self.observe(state), {}

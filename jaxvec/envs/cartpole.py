@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from jaxvec.arguments import check_choice
 from jaxvec.envs.classic import ClassicEnv, symmetric_box
 from jaxvec.pictures import classic as pictures
-from jaxvec.pytrees import static
+from jaxvec.support.arguments import check_choice
+from jaxvec.support.pytrees import static
 
 
 class CartPoleState(NamedTuple):

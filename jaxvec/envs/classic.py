@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from jax.typing import ArrayLike
 
-from jaxvec.core import Env, Opened
+from jaxvec.core import Env, ResetResult
 
 
 class ClassicEnv(Env):
@@ -22,7 +22,7 @@ class ClassicEnv(Env):
     def observe(self, state: Any) -> jax.Array:
         return jnp.stack(state, axis=-1)
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         state = self.state_from(self.draw_start(key))
         return state, self.observe(state), {}
 

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from jax.typing import ArrayLike
 
-from jaxvec.core import Opened
+from jaxvec.core import ResetResult
 from jaxvec.envs.tabular import TabularEnv, walk
-from jaxvec.pytrees import static
+from jaxvec.support.pytrees import static
 
 SHAPE = (4, 12)
 # The ends of the bottom row. The cliff is all that lies between them.
@@ -25,7 +25,7 @@ class CliffWalking(TabularEnv):
     observation_space = Discrete(48)
     action_space = Discrete(4)
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         cell = self.state_from(START)
         return cell, cell, {"prob": 1.0}
 

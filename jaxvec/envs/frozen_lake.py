@@ -11,9 +11,9 @@ from gymnasium.envs.toy_text.frozen_lake import MAPS, generate_random_map
 from gymnasium.spaces import Discrete
 from jax.typing import ArrayLike
 
-from jaxvec.core import Opened
+from jaxvec.core import ResetResult
 from jaxvec.envs.tabular import TabularEnv, check_chance, flag_at, walk
-from jaxvec.pytrees import is_traced, static
+from jaxvec.support.pytrees import is_traced, static
 
 START, FROZEN, HOLE, GOAL = b"SFHG"
 
@@ -92,7 +92,7 @@ class FrozenLake(TabularEnv):
     def observation_space(self) -> Any:
         return Discrete(math.prod(self.shape))
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         starts = self.tiles.ravel() == START
         if not is_traced(starts) and starts.sum() == 1:
             cell = self.state_from(starts.argmax())

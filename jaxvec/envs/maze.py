@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
-from jaxvec.arguments import check_count
-from jaxvec.core import Env, Opened
+from jaxvec.core import Env, ResetResult
 from jaxvec.envs.maze_generator import MAX_SIZE, generate_walls
 from jaxvec.envs.tabular import draw_digits, flag_at, walk
-from jaxvec.pytrees import static
+from jaxvec.support.arguments import check_count
+from jaxvec.support.pytrees import static
 
 
 class MazeState(NamedTuple):
@@ -39,7 +39,7 @@ class Maze(Env):
         agent, goal = (jnp.stack(divmod(cell, self.size), axis=-1) for cell in state[1:])
         return {"agent": agent, "goal": goal, "walls": state.walls.astype(jnp.int8)}
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         walls_key, start_key, goal_key = jax.random.split(key, 3)
         side = (self.size + 1) // 2
         (start,), (onward,) = draw_digits(start_key, side**2), draw_digits(goal_key, side**2 - 1)

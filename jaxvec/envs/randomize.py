@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from gymnasium import Space
 
-from jaxvec.core import Env, Opened
-from jaxvec.pytrees import check_dynamic_fields, static, strong
+from jaxvec.core import Env, ResetResult
+from jaxvec.support.pytrees import check_dynamic_fields, static, strong
 
 
 class Randomize(Env):
@@ -35,7 +35,7 @@ class Randomize(Env):
     def action_space(self) -> Space:
         return self.env.action_space
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         sample_key, reset_key = jax.random.split(key)
         params = strong(self._draw(sample_key))
         state, obs, info = self.env.replace(**params).reset(reset_key)

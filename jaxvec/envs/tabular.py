@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxvec.arguments import check_real
 from jaxvec.core import Env
-from jaxvec.pytrees import is_traced
+from jaxvec.support.arguments import check_real
+from jaxvec.support.pytrees import is_traced
 
 # Past this many flags, one gather is quicker than testing each word of them.
 _MAX_PACKED = 512

@@ -9,9 +9,9 @@ from gymnasium.spaces import Discrete
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxvec.core import Opened
+from jaxvec.core import ResetResult
 from jaxvec.envs.tabular import TabularEnv, check_chance, draw_digits, flag_at, walk
-from jaxvec.pytrees import static
+from jaxvec.support.pytrees import static
 
 SHAPE = (5, 5)
 # Cells are numbered row by row. The stands are red, green, yellow and blue.
@@ -61,7 +61,7 @@ class Taxi(TabularEnv):
         """Return a 1 for each action that would change the state."""
         return jnp.stack(_possible(state), axis=-1).astype(jnp.int8)
 
-    def reset(self, key: jax.Array) -> Opened:
+    def reset(self, key: jax.Array) -> ResetResult:
         fickle = jnp.bool_(False)
         if self.fickle_passenger:
             key, mood_key = jax.random.split(key)

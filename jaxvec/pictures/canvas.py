@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxvec import extras
+from jaxvec.support import extras
 
 Point = tuple[Any, Any]
 Color = tuple[int, int, int]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxvec import extras
-from jaxvec.host.screenless import allow_drawing
+from jaxvec.support import extras
+from jaxvec.support.screenless import allow_drawing
 
 
 class Window:

@@ -4,13 +4,12 @@ import copy
 
 import jax
 
-from jaxvec import seeds
-from jaxvec.arguments import check_count
-from jaxvec.core import Env, VecEnv, Wrapper
+from jaxvec.backends.pure import PureEnv, vectorize
+from jaxvec.core import Env, VecEnv, Wrapper, seeds
+from jaxvec.support.arguments import check_count
 from jaxvec.testing.faults import EnvCheckError, explained
 from jaxvec.testing.playing import check_lanes_held, check_play
 from jaxvec.testing.tracing import check_hooks, check_methods
-from jaxvec.vector import PureEnv, vectorize
 from jaxvec.wrappers.normalize import NormalizeObservation
 from jaxvec.wrappers.time_limit import TimeLimit
 

@@ -11,7 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxvec.core.results import NotScalarError, ResultError
 from jaxvec.errors import JaxvecError
+from jaxvec.support.pytrees import ChangedTypeError
 
 _NOT_THE_USERS = [Path(jax.__file__).parent, Path(np.__file__).parent, Path(__file__).parents[1]]
 
@@ -36,9 +38,8 @@ _TRACING_ERRORS = {
 }
 # For the engine's own errors that do not say how to mend them.
 _REMEDIES = {
-    "must keep its structure": "Build the state alike everywhere: 0.0, not 0, for a float.",
-    "must be a scalar": "Reduce it, with .sum(), .any() or [0].",
-    "gave reward the shape": "Give each lane one scalar.",
+    ChangedTypeError: " Build the state alike everywhere: 0.0, not 0, for a float.",
+    NotScalarError: " Reduce it, with .sum(), .any() or [0].",
 }
 
 
@@ -48,9 +49,12 @@ class EnvCheckError(JaxvecError):
 
 def fault(subject: Any, method: str | None, problem: str, place: str = "") -> EnvCheckError:
     """`problem` goes on from the name of the class and its method."""
-    name = type(subject).__name__ + (f".{method}" if method else "")
-    place = place or _definition(subject, method)
+    name, place = name_of(subject, method), place or _definition(subject, method)
     return EnvCheckError(f"{name} {problem}" + (f"\n  At {place}" if place else ""))
+
+
+def name_of(subject: Any, method: str | None) -> str:
+    return type(subject).__name__ + (f".{method}" if method else "")
 
 
 @contextmanager
@@ -63,15 +67,17 @@ def explained(subject: Any, method: str | None = None) -> Iterator[None]:
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if _is_users(f.filename)]
         place = f"{frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
-        raise fault(subject, method, _diagnose(error), place) from error
+        raise fault(subject, method, _diagnose(error, name_of(subject, method)), place) from error
 
 
-def _diagnose(error: Exception) -> str:
+def _diagnose(error: Exception, source: str) -> str:
     for kind, problem in _TRACING_ERRORS.items():
         if isinstance(error, kind):
             return problem
-    remedies = (f" {remedy}" for words, remedy in _REMEDIES.items() if words in str(error))
-    return f"failed with {type(error).__name__}: {error}{''.join(remedies)}"
+    remedy = _REMEDIES.get(type(error), "")
+    if isinstance(error, ResultError) and error.source == source:
+        return error.problem + remedy
+    return f"failed with {type(error).__name__}: {error}{remedy}"
 
 
 def _is_users(filename: str) -> bool:

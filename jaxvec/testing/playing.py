@@ -3,18 +3,18 @@
 import copy
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
-from jaxvec import spaces
-from jaxvec.core import Env, Request, TimeStep, VecEnv, Wrapper
-from jaxvec.host.layout import integer_bounds, map_space
-from jaxvec.pytrees import PyTree, is_key
+from jaxvec.backends.pure import PureEnv
+from jaxvec.core import Env, Request, TimeStep, VecEnv, Wrapper, spaces
+from jaxvec.support.layout import integer_bounds, map_space
+from jaxvec.support.pytrees import PyTree, has_lane_axis, is_key
 from jaxvec.testing.faults import explained, fault
 from jaxvec.testing.tracing import is_users, start_request
-from jaxvec.vector import PureEnv
 
 _NAN_REMEDY = (
     "Look for 0/0, or the log or root of a negative number. Under `jax.debug_nans()`, calling "
@@ -34,7 +34,7 @@ def check_play(env: VecEnv, subject: Env | VecEnv, steps: int, key: jax.Array) -
             raise fault(subject, method, found[1].replace("{when}", f"in lane {found[0]} {when}"))
 
     with explained(subject, step):
-        state, ts = env.reset(key if env.takes_seeds else None)
+        state, ts = env.reset(key if env.backend.takes_seeds else None)
         judge(first, "of the first reset", _outside(space, jax.device_get(ts.obs), ts.first))
         for number in range(1, steps + 1):
             if is_model:
@@ -68,13 +68,14 @@ def check_lanes_held(layer: VecEnv, key: jax.Array) -> None:
     with explained(layer):
         state, held, ended = probe(key)
     for hook, flags in (("advance", "active"), ("restart", "mask")):
-        for old, new in zip(*map(jax.tree.leaves, (state, held[hook])), strict=True):
-            if old.shape[:1] == everyone.shape and not _same(old, new):
-                problem = (
-                    f"changes the state of lanes outside `{flags}`. Keep theirs with "
-                    f"jv.select({flags}, new, old), or subclass jv.EpisodeWrapper, which does."
-                )
-                raise fault(layer, hook, problem)
+        try:
+            chex.assert_trees_all_equal(*(_lane_arrays(x, layer) for x in (state, held[hook])))
+        except AssertionError:
+            problem = (
+                f"changes the state of lanes outside `{flags}`. Keep theirs with "
+                f"jv.select({flags}, new, old), or subclass jv.EpisodeWrapper, which does."
+            )
+            raise fault(layer, hook, problem) from None
     if not (np.all(ended.terminated) and np.all(ended.truncated)):
         problem = "clears a flag that the env under it set. Add to it: `ts.truncated | yours`."
         raise fault(layer, "advance", problem)
@@ -94,8 +95,9 @@ def _over_ending_env(layer: Wrapper) -> Wrapper:
     return twin
 
 
-def _same(old: jax.Array, new: jax.Array) -> bool:
-    return bool((old == new).all()) if is_key(old) else np.array_equal(old, new, equal_nan=True)
+def _lane_arrays(state: PyTree, env: VecEnv) -> list[jax.Array]:
+    leaves = (jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(state))
+    return [leaf for leaf in leaves if has_lane_axis(leaf, env.num_envs)]
 
 
 def _outside(space: Space, obs: PyTree, lanes: Any) -> _Found:

@@ -5,13 +5,12 @@ import pickle
 import random
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
-from jax.extend import core
 
+from jaxvec.compiler import fingerprint
 from jaxvec.testing.faults import explained, fault
 
 # A fresh generator's coin flip gives the same trace this many times in one check of 2,000.
@@ -30,9 +29,7 @@ def trace_pure(subject: Any, method: str, fn: Callable[..., Any], *args: Any) ->
 
     def trace() -> tuple[list[Any], Any]:
         with explained(subject, method):
-            # JAX would answer from its cache for a function that it has seen.
-            closed, shapes = jax.make_jaxpr(lambda *xs: fn(*xs), return_shape=True)(*args)
-        return [*map(_value, closed.consts), *_operations(closed.jaxpr)], shapes
+            return fingerprint(fn, *args)
 
     before = _generator_states(subject)
     program, shapes = trace()
@@ -60,27 +57,6 @@ def _generator_states(subject: Any) -> dict[str, bytes]:
             if type(value) in (np.random.Generator, np.random.RandomState, random.Random):
                 states[f"`{name}`"] = value
     return {name: pickle.dumps(state) for name, state in states.items()}
-
-
-def _operations(jaxpr: core.Jaxpr) -> Iterator[Any]:
-    def constants(atoms: Any) -> list[Any]:
-        return [_value(atom.val) for atom in atoms if isinstance(atom, core.Literal)]
-
-    for eqn in jaxpr.eqns:
-        # A constant index ends up among these.
-        plain = [
-            v for v in eqn.params.values() if isinstance(v, tuple) and set(map(type, v)) == {int}
-        ]
-        yield eqn.primitive.name, constants(eqn.invars), plain
-        for inner in core.jaxprs_in_params(eqn.params):
-            yield from _operations(inner)
-    yield constants(jaxpr.outvars)
-
-
-def _value(constant: Any) -> bytes:
-    if jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key):
-        constant = jax.random.key_data(constant)
-    return np.asarray(constant).tobytes()
 
 
 def _find_draw(subject: Any, method: str) -> str:

@@ -4,37 +4,25 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Box
 
-from jaxvec import seeds, spaces
-from jaxvec.core import Request, VecEnv, Wrapper
-from jaxvec.host.layout import map_space
-from jaxvec.pytrees import PyTree, strong
-from jaxvec.testing.faults import fault
+from jaxvec.core import Request, VecEnv, Wrapper, seeds, spaces
+from jaxvec.core.results import as_observation, call_model
+from jaxvec.support.pytrees import PyTree, strong
+from jaxvec.testing.faults import name_of
 from jaxvec.testing.randomness import trace_pure
-from jaxvec.vector import check_numbers
 
 
 def check_methods(env: VecEnv) -> None:
     """Trace the `Env` of a bare batch alone, to see its results before the engine casts them."""
     model, key, space = env.model, jax.random.key(0), env.single_observation_space
 
-    def call(method: str, names: str, *args: Any) -> Any:
-        result = getattr(model, method)(*args)
-        size = names.count(",") + 1
-        if not (isinstance(result, tuple) and len(result) == size and isinstance(result[-1], dict)):
-            raise fault(model, method, f"must return `{names}`, with a dict as info.")
-        _check_observation(model, method, space, result[1])
-        check_numbers(f"{type(model).__name__}.{method}", result[0], result[-1])
-        return strong(result)
+    def call(method: str, *args: Any) -> Any:
+        return strong(call_model(model, method, space, *args, exact=True))
 
-    state = trace_pure(model, "reset", partial(call, "reset", "state, obs, info"), key)[0]
-    names = "state, obs, reward, terminated, truncated, info"
+    state = trace_pure(model, "reset", partial(call, "reset"), key)[0]
     action = spaces.shapes(env.single_action_space)
-    trace_pure(model, "step", partial(call, "step", names), key, state, action)
+    trace_pure(model, "step", partial(call, "step"), key, state, action)
 
 
 def check_hooks(layer: VecEnv, key: jax.Array) -> None:
@@ -47,10 +35,10 @@ def check_hooks(layer: VecEnv, key: jax.Array) -> None:
     def seen(method: str, obs: PyTree) -> None:
         # The built-in wrappers may count on the engine's cast.
         if is_users(layer):
-            _check_observation(layer, method, space, obs, lanes)
+            as_observation(name_of(layer, method), space, obs, lanes, exact=True)
 
     def start(request: Request) -> Any:
-        layer._check_hooks(request)
+        layer.check_hooks(request)
         state, obs, _ = layer.start(request)
         seen("start", obs)
         return strong(state), obs
@@ -74,37 +62,10 @@ def check_hooks(layer: VecEnv, key: jax.Array) -> None:
 
 def start_request(env: VecEnv, key: jax.Array) -> Request:
     seed = seeds.Seeds(key=key)
-    return Request(seed.streams(env.num_envs), seed if env.takes_seeds else None, every_lane=True)
+    return Request(
+        seed.streams(env.num_envs), seed if env.backend.takes_seeds else None, every_lane=True
+    )
 
 
 def is_users(layer: VecEnv) -> bool:
     return not type(layer).__module__.startswith("jaxvec.")
-
-
-def _check_observation(subject: Any, method: str, space: Space, obs: PyTree, *batch: int) -> None:
-    def check(leaf: Any, path: str, value: Any) -> None:
-        value = jnp.asarray(value)
-        if value.shape != batch + leaf.shape:
-            problem = (
-                f"gave {path} the shape {value.shape}, but its space {leaf} calls for "
-                f"{batch + leaf.shape}. Change the observation or the space."
-            )
-            raise fault(subject, method, problem)
-        if not _dtype_fits(leaf, value):
-            problem = (
-                f"gave {path} the dtype {value.dtype}, but its space {leaf} holds {leaf.dtype}. "
-                f"Cast it with .astype('{spaces.dtype_of(leaf)}'), or change the space."
-            )
-            raise fault(subject, method, problem)
-
-    map_space(check, space, obs, path="the observation")
-
-
-def _dtype_fits(leaf: Any, value: jax.Array) -> bool:
-    wanted = spaces.dtype_of(leaf)
-    if not isinstance(leaf, Box):
-        return value.dtype.kind in "biu"
-    # A Python number has no width of its own, and in 64-bit mode the default ones are doubled.
-    if jax.typeof(value).weak_type or value.dtype.itemsize == 8:
-        return value.dtype.kind == wanted.kind.replace("u", "i") or value.dtype == wanted
-    return value.dtype == wanted

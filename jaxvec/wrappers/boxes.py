@@ -8,9 +8,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxvec import spaces
-from jaxvec.core import VecEnv, Wrapper, check_vec_env
-from jaxvec.host.layout import leaves, map_space
+from jaxvec.core import VecEnv, Wrapper, check_vec_env, spaces
+from jaxvec.support.layout import leaves, map_space
 
 Function = Callable[[Any], Any]
 

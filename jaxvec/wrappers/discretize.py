@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from jaxvec.actions import clamp_actions
-from jaxvec.arguments import INT32_MAX, check_choice, check_count
 from jaxvec.core import TimeStep, VecEnv
-from jaxvec.host.layout import map_space
+from jaxvec.core.actions import clamp_actions
+from jaxvec.core.bounds import rely_on_bounds
+from jaxvec.support.arguments import INT32_MAX, check_choice, check_count
+from jaxvec.support.layout import map_space
 from jaxvec.wrappers.boxes import bounds, map_boxes, per_dimension
 from jaxvec.wrappers.transform import TransformAction, TransformObservation
 
@@ -85,7 +86,7 @@ class DiscretizeAction(TransformAction):
 
         super().__init__(env, *map_boxes(self, env, "action", discretize))
         if low is None or high is None:
-            self.rely_on_bounds("action", _OWN_BOUNDS)
+            rely_on_bounds(self, "action", _OWN_BOUNDS)
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         def clamp(inner: Space, path: str, outer: Space, choice: jax.Array) -> jax.Array:
@@ -108,4 +109,4 @@ class DiscretizeObservation(TransformObservation):
 
         super().__init__(env, *map_boxes(self, env, "observation", discretize))
         if low is None or high is None:
-            self.rely_on_bounds("observation", _OWN_BOUNDS)
+            rely_on_bounds(self, "observation", _OWN_BOUNDS)

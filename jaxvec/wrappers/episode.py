@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 
-from jaxvec.core import Opened, Request, TimeStep, Wrapper
-from jaxvec.pytrees import PyTree, conform, select, strong
+from jaxvec.core import Request, ResetResult, TimeStep, Wrapper
+from jaxvec.support.pytrees import PyTree, conform, has_lane_axis, select
 
 
 class EpisodeWrapper(Wrapper):
@@ -16,7 +16,7 @@ class EpisodeWrapper(Wrapper):
     """
 
     def on_reset(self, obs: PyTree, request: Request) -> tuple[PyTree, PyTree]:
-        """Return the `memory, obs` that open an episode."""
+        """Return the `memory, obs` that start an episode."""
         return None, obs
 
     def on_action(self, memory: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
@@ -27,10 +27,10 @@ class EpisodeWrapper(Wrapper):
         """Return the `memory, ts` after the inner env's step."""
         return memory, ts
 
-    def start(self, request: Request) -> Opened:
+    def start(self, request: Request) -> ResetResult:
         inner, obs, info = self.env.start(request)
         memory, obs = self.on_reset(obs, request)
-        if any(leaf.shape[:1] != (self.num_envs,) for leaf in jax.tree.leaves(strong(memory))):
+        if not has_lane_axis(memory, self.num_envs):
             raise ValueError(
                 f"{type(self).__name__}.on_reset must give each array of its memory a leading "
                 f"axis of {self.num_envs} lanes."
@@ -48,7 +48,7 @@ class EpisodeWrapper(Wrapper):
         inner, memory = state
         return self.env.finish(inner, done), memory
 
-    def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
+    def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         inner, old = state
         inner, obs, info = self.env.restart(inner, mask, request)
         memory, obs = self.on_reset(obs, request)

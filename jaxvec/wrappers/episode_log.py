@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxvec.callback import host_call
+from jaxvec.compiler import host_call
 
 _NO_VMAP = (
     "Monitor(log_dir=...) cannot run under vmap, where rows would be lost or mixed. "

@@ -8,11 +8,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatten_space
 from gymnasium.vector.utils import batch_space
 
-from jaxvec.arguments import INT32_MAX, check_count
 from jaxvec.core import Request, TimeStep, VecEnv
-from jaxvec.sums import count_up
+from jaxvec.support.arguments import INT32_MAX, check_count
+from jaxvec.support.sums import count_up
 from jaxvec.wrappers.episode import EpisodeWrapper
-from jaxvec.wrappers.steady_bounds import ReadsBounds
 from jaxvec.wrappers.transform import flatten, rely_on_sizes
 
 MAX_FRAMES = 2**16
@@ -38,7 +37,7 @@ class FrameStack(EpisodeWrapper):
         return frames, ts.replace(obs=frames)
 
 
-class TimeAwareObservation(EpisodeWrapper, ReadsBounds):
+class TimeAwareObservation(EpisodeWrapper):
     """Flattens the observation together with the episode's step count, as Gymnasium does."""
 
     def __init__(self, env: VecEnv) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxvec.core import State
-from jaxvec.pytrees import find
+from jaxvec.support.pytrees import find
 
 T = TypeVar("T")
 

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxvec import varying
-from jaxvec.compiler import sum_lanes
-from jaxvec.pytrees import PyTree, Struct, describe, is_traced, select
-from jaxvec.sums import Sum
+from jaxvec.compiler import run_if, sum_lanes, varying
+from jaxvec.support.pytrees import PyTree, Struct, describe, is_traced, select
+from jaxvec.support.sums import Sum
 
 NAMES = ("mean", "var", "count")
 
@@ -105,12 +104,8 @@ def _summarize(gaps: list[jax.Array], mask: jax.Array, counted: jax.Array) -> Su
             jnp.logical_and, ((added * x < _limit() ** 2 / 2).all() for x in squares)
         )
 
-        def redo(_: Any) -> tuple[jax.Array, Summary]:
-            return varying.alike(jnp.asarray(False), axes), carefully()
-
-        # Unlike a conditional, a loop is skipped under `vmap` too.
-        first = varying.alike((~is_sound, (added, means, spreads)), axes)
-        return lax.while_loop(lambda loop: loop[0], redo, first)[1]
+        summary = varying.alike((added, means, spreads), axes)
+        return run_if(~is_sound, lambda _: carefully(), summary)
 
     axes = varying.axes_of((gaps, mask, counted))
     if len(mask) < _MANY_LANES:

@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxvec import spaces
-from jaxvec.arguments import as_names, check_count
 from jaxvec.compiler import append_masked, update_masked
-from jaxvec.core import Info, Opened, Request, State, TimeStep, VecEnv, Wrapper
-from jaxvec.lending import Loan
-from jaxvec.pytrees import PyTree, Struct, is_array, select, strong, zeros_like
-from jaxvec.sums import Sum, count_up
+from jaxvec.core import Info, Request, ResetResult, State, TimeStep, VecEnv, Wrapper, spaces
+from jaxvec.core.lending import Loan
+from jaxvec.support.arguments import as_names, check_count
+from jaxvec.support.pytrees import PyTree, Struct, is_array, select, strong, zeros_like
+from jaxvec.support.sums import Sum, count_up
 from jaxvec.wrappers.episode_log import EpisodeLog
 from jaxvec.wrappers.lookup import read_stats
 from jaxvec.wrappers.repeat import reported_lanes, step_total
@@ -128,7 +127,7 @@ class Monitor(Wrapper):
         """Return `count`, `mean_return`, `mean_length`, and any `returns` and `lengths`."""
         return read_stats(state, MonitorState, MonitorState.stats)
 
-    def start(self, request: Request) -> Opened:
+    def start(self, request: Request) -> ResetResult:
         inner, obs, info = self.env.start(request)
         lanes, size = self.num_envs, self.history
         if "episode" in info:
@@ -169,7 +168,7 @@ class Monitor(Wrapper):
             return self._record(state, done)
         return state.replace(between_lives=state.between_lives | done)
 
-    def restart(self, state: MonitorState, mask: jax.Array, request: Request) -> Opened:
+    def restart(self, state: MonitorState, mask: jax.Array, request: Request) -> ResetResult:
         inner, obs, info = self.env.restart(state.inner, mask, request)
         state, dropped = state.replace(inner=inner), mask
         if state.between_lives is not None:
@@ -191,7 +190,9 @@ class Monitor(Wrapper):
             action = spaces.shapes(self.single_action_space, self.num_envs)
             terms, latest = zeros_like(
                 jax.eval_shape(
-                    lambda a: self._read(self.env.advance(strong(inner), a, self._flags(True))[1]),
+                    lambda a: self._read(
+                        self.env.advance(strong(inner), a, jnp.ones(self.num_envs, bool))[1]
+                    ),
                     action,
                 )
             )

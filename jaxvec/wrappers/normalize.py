@@ -9,11 +9,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxvec import spaces
-from jaxvec.arguments import check_real
-from jaxvec.core import Opened, Request, State, TimeStep, VecEnv, Wrapper
-from jaxvec.host.layout import map_space
-from jaxvec.pytrees import PyTree, Struct, find, replace_nodes
+from jaxvec.core import Request, ResetResult, State, TimeStep, VecEnv, Wrapper, spaces
+from jaxvec.support.arguments import check_real
+from jaxvec.support.layout import map_space
+from jaxvec.support.pytrees import PyTree, Struct, find, replace_nodes
 from jaxvec.wrappers.boxes import map_boxes
 from jaxvec.wrappers.lookup import read_stats
 from jaxvec.wrappers.moments import Moments, check_stats, countable, parts_of
@@ -103,7 +102,7 @@ class NormalizeObservation(_Normalizer):
         mean, var, _ = parts_of(stats)
         return jax.tree.map(scale, mean, var, obs, is_leaf=lambda node: node is None)
 
-    def start(self, request: Request) -> Opened:
+    def start(self, request: Request) -> ResetResult:
         if self.is_frozen and self.is_blank and not request.draft:
             raise ValueError(
                 "This NormalizeObservation is frozen, as evaluate and record make it, and has no "
@@ -113,7 +112,7 @@ class NormalizeObservation(_Normalizer):
         inner, obs, info = self.env.start(request)
         moments, boxes = Moments.from_stats(self._first_stats), self._boxes(obs)
         if not self.is_frozen:
-            moments = moments.centered_on(boxes).including(boxes, self._flags(True))
+            moments = moments.centered_on(boxes).including(boxes, jnp.ones(self.num_envs, bool))
         return NormalizeObservationState(inner, moments), self._scale(moments, obs), info
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
@@ -123,7 +122,7 @@ class NormalizeObservation(_Normalizer):
             obs=self._scale(moments, ts.obs)
         )
 
-    def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
+    def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         inner, obs, info = self.env.restart(state.inner, mask, request)
         moments = self._learn(state.moments, self._boxes(obs), mask)
         return state.replace(inner=inner, moments=moments), self._scale(moments, obs), info
@@ -168,7 +167,7 @@ class NormalizeReward(_Normalizer):
         """Return `mean`, `var` and `count`, to save and hand back as `stats=`."""
         return read_stats(state, NormalizeRewardState, lambda own: own.moments.stats())
 
-    def start(self, request: Request) -> Opened:
+    def start(self, request: Request) -> ResetResult:
         inner, obs, info = self.env.start(request)
         moments = Moments.from_stats(self._first_stats)
         return NormalizeRewardState(inner, moments, jnp.zeros(self.num_envs)), obs, info
@@ -186,7 +185,7 @@ class NormalizeReward(_Normalizer):
         reward = _clipped(ts.reward / jnp.sqrt(moments.var.value + EPSILON), self.clip)
         return state, ts.replace(reward=reward)
 
-    def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
+    def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         inner, obs, info = self.env.restart(state.inner, mask, request)
         return (
             state.replace(inner=inner, discounted=jnp.where(mask, 0, state.discounted)),

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxvec import spaces, varying
-from jaxvec.arguments import check_count, check_real
-from jaxvec.core import Info, Request, TimeStep, VecEnv, Wrapper
-from jaxvec.pytrees import is_array, is_key, select, strong, zeros_like
-from jaxvec.seeds import STEP_STRIDE, Streams
+from jaxvec.compiler import varying
+from jaxvec.core import Info, Request, TimeStep, VecEnv, Wrapper, spaces
+from jaxvec.core.seeds import STEP_STRIDE, Streams
+from jaxvec.support.arguments import check_count, check_real
+from jaxvec.support.pytrees import is_array, is_key, select, strong, zeros_like
 from jaxvec.wrappers.episode import EpisodeWrapper
 
 
@@ -29,7 +29,7 @@ class ActionRepeat(Wrapper):
 
     def __init__(self, env: VecEnv, repeats: int) -> None:
         super().__init__(env)
-        self.require_lane_control("ActionRepeat")
+        env.backend.require_lane_control("ActionRepeat")
         self.repeats = check_count("repeats", repeats)
         if env.max_episode_steps:
             self.max_episode_steps = -(-env.max_episode_steps // self.repeats)

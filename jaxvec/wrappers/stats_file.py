@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from jaxvec.pytrees import PyTree, same_structure
+from jaxvec.support.pytrees import PyTree, same_structure
 from jaxvec.wrappers.moments import NAMES, parts_of
 
 

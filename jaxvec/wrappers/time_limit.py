@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxvec.arguments import check_count
 from jaxvec.core import Request, TimeStep, VecEnv
+from jaxvec.support.arguments import check_count
 from jaxvec.wrappers.episode import EpisodeWrapper
 
 
@@ -15,7 +15,7 @@ class TimeLimit(EpisodeWrapper):
 
     def __init__(self, env: VecEnv, max_episode_steps: int) -> None:
         super().__init__(env)
-        self.require_lane_control("TimeLimit")
+        env.backend.require_lane_control("TimeLimit")
         self.limit = check_count("max_episode_steps", max_episode_steps)
         self.max_episode_steps = min(self.limit, env.max_episode_steps or self.limit)
 

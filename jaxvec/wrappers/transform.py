@@ -1,6 +1,6 @@
 """Wrappers that apply a function of one lane, and the simple wrappers built on them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten_space
 
-from jaxvec import spaces
-from jaxvec.arguments import check_real
-from jaxvec.core import Opened, Request, Side, TimeStep, VecEnv, Wrapper, check_vec_env
-from jaxvec.host.layout import leaves, map_space
-from jaxvec.pytrees import PyTree, describe, is_traced
+from jaxvec.core import Request, ResetResult, TimeStep, VecEnv, Wrapper, check_vec_env, spaces
+from jaxvec.core.bounds import rely_on_bounds
+from jaxvec.core.results import as_observation
+from jaxvec.support.arguments import check_real
+from jaxvec.support.layout import leaves, map_space
+from jaxvec.support.pytrees import describe, is_traced
 from jaxvec.wrappers.boxes import bounds, map_boxes
-from jaxvec.wrappers.steady_bounds import ReadsBounds
 
 _OWN_FUNCTION = "Do it in the env's step, or give TransformAction a function and a space."
 
@@ -27,17 +27,16 @@ def _checked(fn: Any, owner: object) -> Callable[[Any], Any]:
     return fn
 
 
-class TransformObservation(ReadsBounds):
+class TransformObservation(Wrapper):
     """Applies `fn` to each lane's observation. `space` is the new space, if it changes."""
 
     def __init__(self, env: VecEnv, fn: Callable[[Any], Any], space: Space | None = None) -> None:
         super().__init__(env)
         self.fn = _checked(fn, self)
-        self._has_own_space = space is not None
         if space is not None:
-            self.single_observation_space = space
+            self.single_observation_space, self.sets_bounds = space, "observation"
 
-    def start(self, request: Request) -> Opened:
+    def start(self, request: Request) -> ResetResult:
         state, obs, info = self.env.start(request)
         return state, self._transform(obs), info
 
@@ -45,38 +44,28 @@ class TransformObservation(ReadsBounds):
         state, ts = self.env.advance(state, action, active)
         return state, ts.replace(obs=self._transform(ts.obs))
 
-    def restart(self, state: Any, mask: jax.Array, request: Request) -> Opened:
+    def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         state, obs, info = self.env.restart(state, mask, request)
         return state, self._transform(obs), info
 
-    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
-        is_own = side == "observation" and self._has_own_space
-        return not is_own and super().bounds_move(side, fields)
-
     def _transform(self, obs: Any) -> Any:
-        name = f"{type(self).__name__}'s observation"
-        space = self.single_observation_space
-        return jax.vmap(lambda one: spaces.as_observation(space, self.fn(one), name))(obs)
+        source, space = type(self).__name__, self.single_observation_space
+        return jax.vmap(lambda one: as_observation(source, space, self.fn(one)))(obs)
 
 
-class TransformAction(ReadsBounds):
+class TransformAction(Wrapper):
     """Applies `fn` to each lane's action. `space` is the space that callers act in."""
 
     def __init__(self, env: VecEnv, fn: Callable[[Any], Any], space: Space | None = None) -> None:
         super().__init__(env)
         self.fn = _checked(fn, self)
-        self._has_own_space = space is not None
         if space is not None:
-            self.single_action_space = space
+            self.single_action_space, self.sets_bounds = space, "action"
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         action = jax.vmap(self.fn)(action)
         action = spaces.as_action(self.env.single_action_space, action, self.num_envs)
         return self.env.advance(state, action, active)
-
-    def bounds_move(self, side: Side, fields: Mapping[str, PyTree]) -> bool:
-        is_own = side == "action" and self._has_own_space
-        return not is_own and super().bounds_move(side, fields)
 
 
 class TransformReward(Wrapper):
@@ -119,7 +108,7 @@ class ClipAction(TransformAction):
             return Box(-np.inf, np.inf, box.shape, box.dtype), partial(_clip, box.low, box.high)
 
         super().__init__(env, *map_boxes(self, env, "action", clip))
-        self.rely_on_bounds("action", _OWN_FUNCTION)
+        rely_on_bounds(self, "action", _OWN_FUNCTION)
 
 
 class RescaleAction(TransformAction):
@@ -133,7 +122,7 @@ class RescaleAction(TransformAction):
             return outer, partial(_rescale, outer, box)
 
         super().__init__(env, *map_boxes(self, env, "action", rescale))
-        self.rely_on_bounds("action", _OWN_FUNCTION)
+        rely_on_bounds(self, "action", _OWN_FUNCTION)
 
 
 class FlattenObservation(TransformObservation):
@@ -142,7 +131,7 @@ class FlattenObservation(TransformObservation):
     def __init__(self, env: VecEnv) -> None:
         space = check_vec_env("FlattenObservation", env).single_observation_space
         super().__init__(env, partial(flatten, space), flatten_space(space))
-        self._has_own_space = False
+        self.sets_bounds = None
         rely_on_sizes(self, space)
 
 
@@ -157,10 +146,10 @@ def _rescale(source: Box, target: Box, value: jax.Array) -> jax.Array:
     return jnp.where(value > source.high, moved, jnp.where(moved > target.high, target.high, moved))
 
 
-def rely_on_sizes(wrapper: ReadsBounds, space: Space) -> None:
+def rely_on_sizes(wrapper: Wrapper, space: Space) -> None:
     """A one-hot vector has room only for the values that the space declares."""
     if not any(leaves(space, map_space(lambda leaf, _: isinstance(leaf, Box), space))):
-        wrapper.rely_on_bounds("observation", "Declare the largest space that any lane needs.")
+        rely_on_bounds(wrapper, "observation", "Declare the largest space that any lane needs.")
 
 
 def flatten(space: Space, obs: Any) -> jax.Array:

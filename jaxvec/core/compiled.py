@@ -1,0 +1,65 @@
+"""Compiles an env's calls, and keeps them for as long as the env lives."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jaxvec.compiler import is_eager
+from jaxvec.core import autoreset, bounds, resets, seeds, spaces
+from jaxvec.core.state import State
+from jaxvec.core.timestep import TimeStep
+from jaxvec.support.pytrees import PyTree
+
+if TYPE_CHECKING:
+    from jaxvec.core.vec_env import VecEnv
+
+
+class Compiled:
+    def __init__(self, env: "VecEnv") -> None:
+        self._env, placement, step = env, env.placement, partial(autoreset.step, env)
+        self._run = env.backend.run
+        self._step = jax.jit(placement.entry(step, tune=True))
+        self._eager_step = jax.jit(placement.eager_entry(step, waited_for=env.backend.run_waits))
+        self.reset = self._resetter(partial(resets.reset, env, self._step))
+        self.reset_where = self._resetter(partial(resets.reset_where, env))
+        self.sample_action = jax.jit(placement.entry(partial(_sample_action, env), tune=True))
+        # Compiled code that others have built around this env.
+        self.loops: dict[Hashable, Any] = {}
+        self.exports: dict[Hashable, Any] = {}
+
+    def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
+        return self._run(self._eager_step if is_eager() else self._step, state, action)
+
+    def _resetter(self, reset: Callable[..., Any]) -> Callable[..., tuple[State, TimeStep]]:
+        env = self._env
+        compiled = jax.jit(env.placement.entry(reset))
+
+        def call(args: tuple[Any, ...], seed: seeds.Seed, options: Any, fields: Any) -> Any:
+            parsed = seeds.parse(seed, env.num_envs)
+            if arrays := env.backend.accept_reset(parsed, options, fields):
+                bounds.check_fields(env, fields)
+            # Options are any Python objects, so they cannot be arguments of a compiled function.
+            fn = (
+                compiled
+                if options is None
+                else env.placement.entry(partial(reset, options=options))
+            )
+            return self._run(partial(fn, seed=parsed, fields=arrays), *args)
+
+        return call
+
+
+def compiled_for(env: "VecEnv") -> Compiled:
+    return env._compiled
+
+
+def _sample_action(env: "VecEnv", key: jax.Array) -> PyTree:
+    if env.backend.has_traced_fields and bounds.bounds_move(env, "action", {}):
+        raise ValueError(
+            "sample_action would draw from the default bounds, but a traced field of this env "
+            "changes them. Draw the actions from that field yourself."
+        )
+    draw = jax.vmap(partial(spaces.sample, env.single_action_space))
+    return env.placement.lanewise(draw)(seeds.lane_keys(key, env.num_envs))

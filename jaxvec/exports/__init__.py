@@ -1,0 +1,1 @@
+"""A `VecEnv` behind other libraries' stateful interfaces. Start with `driver`."""

@@ -1,0 +1,160 @@
+"""Turns results into the caller's kind of array, and the caller's actions into JAX's."""
+
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+import jax
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+
+from jaxvec.core import spaces
+from jaxvec.support import extras
+from jaxvec.support.arguments import check_choice
+from jaxvec.support.layout import LEAF_SPACES, map_space
+from jaxvec.support.pytrees import PyTree
+
+Kind = Literal["numpy", "jax", "torch"]
+
+_MAX_COPIED = 2**15
+
+
+class NumpyArrays:
+    """Every result is the caller's own, to keep or to write to."""
+
+    # Whether the caller cannot change an array that it is given.
+    immutable = False
+
+    def takes_jax(self, platform: str, obs: PyTree) -> bool:
+        """Say whether results are better given as JAX's own arrays than through the host."""
+        return False
+
+    def convert(self, array: Any, dtype: Any = None) -> Any:
+        """Take over a JAX or NumPy array that nothing else uses."""
+        return np.asarray(array, dtype) if type(array) is np.ndarray else np.array(array, dtype)
+
+    def rows(self, array: Any, lanes: np.ndarray, dtype: Any) -> list[Any]:
+        return list(np.asarray(array).take(lanes, 0).astype(dtype, copy=False))
+
+    def batch(self, space: Space, obs: PyTree) -> PyTree:
+        """Convert observations, to the space's own dtypes where the kind has them."""
+        if type(space) is Box:
+            return self.convert(obs, space.dtype)
+        return map_space(lambda leaf, _, part: self.convert(part, leaf.dtype), space, obs)
+
+    def split(self, space: Space, obs: PyTree, lanes: np.ndarray) -> list[PyTree]:
+        """Convert the observation of each of `lanes`."""
+        parts = map_space(lambda leaf, _, part: self.rows(part, lanes, leaf.dtype), space, obs)
+        if isinstance(space, LEAF_SPACES):
+            return parts
+        return [
+            map_space(lambda _, __, rows, i=i: rows[i], space, parts) for i in range(len(lanes))
+        ]
+
+
+class JaxArrays(NumpyArrays):
+    immutable = True
+
+    def __init__(self, device: Any) -> None:
+        self.device = jax.devices(device)[0] if isinstance(device, str) else device
+
+    def takes_jax(self, platform: str, obs: PyTree) -> bool:
+        return True
+
+    def convert(self, array: Any, dtype: Any = None) -> Any:
+        is_ready = self.device is None and isinstance(array, jax.Array)
+        return array if is_ready else jax.device_put(array, self.device)
+
+    def rows(self, array: Any, lanes: np.ndarray, dtype: Any) -> list[Any]:
+        return jax.device_put(super().rows(array, lanes, dtype), self.device)
+
+
+class TorchArrays(NumpyArrays):
+    def __init__(self, device: Any, as_float: bool) -> None:
+        with extras.needs("torch"):
+            import torch
+
+        self._torch, self._as_float = torch, as_float
+        self.device = None if device is None else torch.device(device)
+        # Fail now, and not at the first step, if there is no such device.
+        torch.empty(0, device=self.device)
+        self._shares = False
+
+    def takes_jax(self, platform: str, obs: PyTree) -> bool:
+        if platform == "cpu":
+            # A small array is copied sooner than DLPack can describe it.
+            self._shares = any(leaf.size > _MAX_COPIED for leaf in jax.tree.leaves(obs))
+        else:
+            wanted = self.device is None or self.device.type == "cuda"
+            self._shares = platform == "gpu" and wanted and self._torch.cuda.is_available()
+        return self._shares
+
+    def convert(self, array: Any, dtype: Any = None) -> Any:
+        if self._shares and isinstance(array, jax.Array):
+            tensor = self._torch.from_dlpack(array)
+            if dtype is not None and dtype != array.dtype:
+                tensor = tensor.to(getattr(self._torch, np.dtype(dtype).name))
+        else:
+            tensor = self._torch.from_numpy(super().convert(array, dtype))
+        if self._as_float and dtype is not None:
+            tensor = tensor.float()
+        return tensor if self.device is None else tensor.to(self.device)
+
+    def rows(self, array: Any, lanes: np.ndarray, dtype: Any) -> list[Any]:
+        if self._shares:
+            return list(self.convert(jax.device_put(array), dtype)[lanes])
+        return list(self.convert(np.asarray(array).take(lanes, 0), dtype))
+
+
+def choose(kind: Kind, device: Any, float_tensors: bool) -> NumpyArrays:
+    check_choice("arrays", kind, get_args(Kind))
+    if kind == "torch":
+        return TorchArrays(device, float_tensors)
+    if kind == "jax":
+        return JaxArrays(device)
+    if device is not None and str(device) != "cpu":
+        raise ValueError(f'NumPy arrays cannot be on {device!r}: pass arrays="torch" or "jax".')
+    return NumpyArrays()
+
+
+def action_reader(space: Space, num_envs: int, columns: bool) -> Callable[[Any], PyTree]:
+    """Return a function that checks a batch of actions, and gives NumPy or JAX arrays.
+
+    With `columns`, a Discrete's actions may also have the shape `(num_envs, 1)`.
+    """
+
+    def plain(leaf: Space, _: str, part: Any) -> Any:
+        if hasattr(part, "detach"):
+            # NumPy has no bfloat16.
+            part = (part.double() if part.is_floating_point() else part).numpy(force=True)
+        if not isinstance(part, jax.Array):
+            part = np.asarray(part)
+        is_column = columns and isinstance(leaf, Discrete) and part.shape == (num_envs, 1)
+        return part[:, 0] if is_column else part
+
+    def read_any(action: Any) -> PyTree:
+        return spaces.as_action(space, map_space(plain, space, action, path="action"), num_envs)
+
+    shape: tuple[int, ...] = (num_envs, *(space.shape or ()))
+    if isinstance(space, Discrete) and space.start == 0:
+        # Read as unsigned, a negative action is too large, so one pass checks both ends.
+        quick: Any = {np.dtype(f"i{size}"): np.dtype(f"u{size}") for size in (4, 8)}
+        count = min(int(space.n), 2**31)
+    elif isinstance(space, Box) and spaces.is_float(space):
+        quick, count = dict.fromkeys(map(np.dtype, "fd")), 0
+    else:
+        return read_any
+
+    def read(action: Any) -> PyTree:
+        if type(action) is not np.ndarray:
+            action = plain(space, "action", action)
+        if type(action) is np.ndarray and action.shape == shape and action.dtype in quick:
+            if not count:
+                return action
+            unsigned = action.view(quick[action.dtype])
+            # `argmax` starts several times sooner than `max`.
+            if unsigned.item(unsigned.argmax()) < count:
+                return action
+        return read_any(action)
+
+    return read

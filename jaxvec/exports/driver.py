@@ -1,0 +1,238 @@
+"""Steps a `VecEnv` as a stateful object. Each export only gives this its library's interface."""
+
+import copy
+import numbers
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+
+from jaxvec.backends.host import HostEnv, check_callable_name
+from jaxvec.backends.pure import PureEnv, PureState
+from jaxvec.compiler import IS_TUNED
+from jaxvec.core import Info, State, VecEnv, check_vec_env
+from jaxvec.core.seeds import HOST_SEEDS
+from jaxvec.errors import ClosedError
+from jaxvec.exports.arrays import Kind, action_reader, choose
+from jaxvec.exports.call_order import ResetNeededError
+from jaxvec.exports.infos import NOTHING, Report, add_rows
+from jaxvec.exports.lanes import HostLanes, PureLanes
+from jaxvec.exports.reports import Reporter
+from jaxvec.exports.stepper import Results, Stepper
+from jaxvec.sharding import Spread
+from jaxvec.support.arguments import check_count, check_lanes, check_mask, one_a_lane
+from jaxvec.support.pytrees import PyTree, replace_nodes
+
+SEEDS = 2**32
+
+
+class Outcome(NamedTuple):
+    """What a step or a reset gave. The first four are of the caller's kind, and its to keep."""
+
+    obs: PyTree
+    reward: Any
+    terminated: Any
+    truncated: Any
+    # The flags again, as the stepper gave them, and `final_obs`.
+    results: Results
+    step_infos: Report
+    reset_infos: Report
+
+
+class Driver:
+    """Takes and gives NumPy, JAX or torch arrays.
+
+    `four_values` is for the interfaces whose step gives `obs, rewards, dones, infos`. Their
+    episodes always restart within the step, their tensors are floats, and their `episode["t"]` is
+    the time since the env was made. `own_names` are the infos that the export writes.
+    """
+
+    def __init__(
+        self,
+        user: str,
+        env: VecEnv,
+        arrays: Kind = "numpy",
+        device: Any = None,
+        *,
+        four_values: bool = False,
+        own_names: Iterable[str] = (),
+    ) -> None:
+        self.env, self.num_envs = check_vec_env(user, env), env.num_envs
+        if four_values and env.autoreset != "same_step":
+            env.backend.require_lane_control(f"{user}, over an env that is not in same-step mode,")
+        self.same_step = four_values or env.autoreset == "same_step"
+        self.arrays = choose(arrays, device, four_values)
+        self.observation_space = _unshared(env.single_observation_space)
+        self.action_space = _unshared(env.single_action_space)
+        self.host = env.unwrapped if isinstance(env.unwrapped, HostEnv) else None
+        self.lanes = HostLanes(self.host) if self.host else PureLanes(env)
+        self.reporter = Reporter(env, own_names, times_episodes=not four_values)
+        self.closed = self._has_started = False
+        # The stepper's `quick_step`, while there is nothing more to a step than that.
+        self.quick_step: Callable[[PyTree], Any] | None = None
+
+        self._takes_columns = four_values and arrays == "torch"
+        self.read_action = action_reader(self.action_space, self.num_envs, self._takes_columns)
+        self._stepper = Stepper(env, self.same_step)
+        if IS_TUNED and not isinstance(env.placement, Spread):
+            from jaxvec.exports.packed.stepper import PackedStepper
+
+            self._stepper = PackedStepper(env, self.same_step, self.arrays, not four_values)
+        # The turn at which a host env was left.
+        self._turn = b""
+
+    @property
+    def state(self) -> State:
+        self.check_started("state", open_only=False)
+        return self._stepper.state
+
+    def reset(self, seed: Any = None, options: Any = None, mask: Any = None) -> Outcome:
+        """Reset the masked lanes, or all. Lane i gets `seed + i`, or `seed[i]` from a list."""
+        self.check_open()
+        seed, mask = self.lane_seeds(seed), None if mask is None else self._read_mask(mask)
+        outcome = self._run(self._reset, seed, options or None, mask)
+        self._has_started = True
+        self.quick_step = None if self.host else self._stepper.quick_step
+        self.reporter.note_reset(mask)
+        return outcome
+
+    def step(self, action: PyTree) -> Outcome:
+        """Step with what `read_action` returned."""
+        if self.closed or not self._has_started:
+            self.check_started("step")
+        return self._run(self._stepper.step, action)
+
+    def final_observations(self, outcome: Outcome, lanes: np.ndarray) -> list[PyTree]:
+        return self.arrays.split(self.observation_space, outcome.results.final_obs, lanes)
+
+    def lane_infos(self, report: Report) -> list[Info]:
+        infos: list[Info] = [{} for _ in range(self.num_envs)]
+        add_rows(infos, report)
+        return infos
+
+    def lane_seeds(self, seed: Any) -> Any:
+        """Turn an int into a list with one seed a lane."""
+        if isinstance(seed, numbers.Integral):
+            first = check_count("A seed", seed, 0, SEEDS - 1)
+            return [(first + lane) % SEEDS for lane in range(self.num_envs)]
+        if not isinstance(seed, list | tuple | range):
+            return seed
+        if len(seed) != self.num_envs:
+            raise ValueError(
+                f"A list of seeds needs one entry a lane: {self.num_envs}, not {len(seed)}."
+            )
+        return None if all(entry is None for entry in seed) else list(seed)
+
+    def render(self, lanes: Sequence[int] | None = None) -> np.ndarray:
+        self.check_started("render")
+        return self.env.render(self.state, lanes)
+
+    def call(self, name: str, args: Any, kwargs: Any, lanes: Any = None) -> list[Any]:
+        self.check_open()
+        check_callable_name(name)
+        if name == "render" and not self.host:
+            return list(self.render(lanes))
+        return self.lanes.call(name, args, kwargs, check_lanes(lanes, self.num_envs))
+
+    def get_attr(self, name: str, lanes: Any = None) -> list[Any]:
+        self.check_open()
+        return self.lanes.get(name, check_lanes(lanes, self.num_envs))
+
+    def set_attr(self, name: str, values: Any, lanes: Any = None) -> None:
+        """Set one value, or from a list one a lane. A pure env's field changes from now on."""
+        self.check_open()
+        lanes = check_lanes(lanes, self.num_envs)
+        values = one_a_lane(values, len(lanes))
+        self.lanes.set(name, dict(zip(lanes, values, strict=True)))
+        if not self.host and self._has_started:
+            fields = jax.tree.map(jnp.asarray, self._fields())
+            state = replace_nodes(self.state, PureState, lambda own: own.replace(fields=fields))
+            self._stepper.hold(state, self._stepper.timestep)
+
+    def close(self) -> None:
+        self.closed, self.quick_step = True, None
+        self.env.close()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise ClosedError("This env is closed. Make a new one.")
+
+    def check_started(self, user: str, open_only: bool = True) -> None:
+        if open_only:
+            self.check_open()
+        if not self._has_started:
+            raise ResetNeededError(f"Call reset() before `{user}`: there is no episode yet.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"read_action": None}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        self.read_action = action_reader(self.action_space, self.num_envs, self._takes_columns)
+
+    def _run(self, change: Callable[..., Results], *args: Any) -> Outcome:
+        """Step or reset, and turn the results into the caller's arrays and infos."""
+        if self.host:
+            results, host_infos = self.host.run_keeping_infos(change, *args)
+            self._turn = self.host.link.turn.tobytes()
+        else:
+            results, host_infos = change(*args), None
+        stepper = self._stepper
+        obs, *scalars = stepper.shared or results[:4]
+        if not stepper.gives_numpy:
+            obs = self.arrays.batch(self.observation_space, obs)
+            scalars = [self.arrays.convert(array) for array in scalars]
+        reports = NOTHING, NOTHING
+        if results.infos or host_infos:
+            infos = (
+                results.infos if stepper.gives_numpy else jax.tree.map(np.asarray, results.infos)
+            )
+            reports = self.reporter.reports(infos, host_infos)
+        return Outcome._make((obs, *scalars, results, *reports))
+
+    def _reset(self, seed: Any, options: Any, mask: np.ndarray | None) -> Results:
+        env, stepper = self.env, self._stepper
+        unseeded = np.array([x is None for x in seed] if isinstance(seed, list) else [])
+        if unseeded.any():
+            seed = [secrets.randbelow(HOST_SEEDS) if entry is None else entry for entry in seed]
+        # A pure env with no wrappers has no statistics to keep, so its first reset serves again.
+        is_afresh = mask is None and seed is not None and not unseeded.any()
+        if not self._has_started or (is_afresh and isinstance(env, PureEnv)):
+            if mask is not None:
+                raise ResetNeededError("Call reset() for all lanes before one with a reset_mask.")
+            if seed is None and not self.host:
+                seed = self.lane_seeds(secrets.randbelow(SEEDS))
+            return stepper.hold(*env.reset(seed, options=options, fields=self._fields() or None))
+
+        # A failed step leaves a host env's state stale.
+        is_stale = self.host and self.host.link.turn.tobytes() != self._turn
+        if mask is not None and seed is None and options is None and not is_stale:
+            return stepper.reset_where(mask)
+        state = self.host.renewed(self.state) if self.host and is_stale else self.state
+        if mask is None and not unseeded.any():
+            return stepper.hold(*env.reset(seed, state=state, options=options))
+        ts, mask = stepper.timestep, np.ones(self.num_envs, bool) if mask is None else mask
+        if unseeded.any():
+            state, ts = env.reset_where(state, ts, mask & unseeded, options=options)
+            mask = mask & ~unseeded
+        return stepper.hold(*env.reset_where(state, ts, mask, seed, options=options))
+
+    def _fields(self) -> dict[str, PyTree]:
+        return self.lanes.fields if isinstance(self.lanes, PureLanes) else {}
+
+    def _read_mask(self, mask: Any) -> np.ndarray:
+        mask = np.array(mask.numpy(force=True) if hasattr(mask, "detach") else mask)
+        check_mask("reset_mask", mask, self.num_envs)
+        self.env.backend.require_lane_control("reset_mask")
+        return mask
+
+
+def _unshared(space: Space) -> Any:
+    """Copy a space, so that seeding it moves no other env's samples."""
+    space = copy.deepcopy(space)
+    space.seed()
+    return space

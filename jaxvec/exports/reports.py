@@ -1,0 +1,66 @@
+"""Joins the infos that JAX computed with those that host envs gave whole."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxvec.backends.host import HostEnv
+from jaxvec.core import Info, VecEnv
+from jaxvec.exports.infos import Report, renamed, set_apart
+from jaxvec.workers.runner import Infos
+from jaxvec.wrappers.monitor import Monitor
+
+_NO_INFOS: Any = {}, None, {}, None
+
+
+class Reporter:
+    """With `times_episodes`, a monitor's `t` is the episode's seconds, not the export's."""
+
+    def __init__(self, env: VecEnv, own_names: Iterable[str], times_episodes: bool) -> None:
+        self.is_monitored = any(isinstance(layer, Monitor) for layer in env.layers())
+        self._host = env.unwrapped if isinstance(env.unwrapped, HostEnv) else None
+        self._own_names, self._times_episodes = frozenset(own_names), times_episodes
+        self._began = np.full(env.num_envs, time.perf_counter())
+
+    def note_reset(self, mask: np.ndarray | None) -> None:
+        if self._times_episodes:
+            self._began[slice(None) if mask is None else mask] = time.perf_counter()
+
+    def reports(self, infos: Any, host_infos: Infos | None) -> tuple[Report, Report]:
+        """Return the step's infos and the reset's. `infos` is that part of the `Results`."""
+        info, valid, reset_info, first = infos or _NO_INFOS
+        if self.is_monitored and "episode" in info and 1 in info["_episode"].tobytes():
+            now = time.perf_counter()
+            info["episode"]["t"] = now - self._began
+            if self._times_episodes:
+                self._began[info["_episode"] & valid] = now
+        taken = self._own_names
+        if not (self._host and host_infos):
+            info, reset_info = renamed(info, taken), renamed(reset_info, taken)
+            return Report(info, valid, {}), Report(reset_info, first, {})
+        if infos:
+            buffers = self._host.link.buffers
+            taken |= (info.keys() | reset_info.keys()) - buffers.after_step.info.keys()
+            info = _unless_crossed(info, valid, buffers.after_step.info)
+            reset_info = _unless_crossed(reset_info, first, buffers.after_reset.info)
+        return (
+            Report(info, valid, set_apart(host_infos[0], taken)),
+            Report(reset_info, first, set_apart(host_infos[1], taken)),
+        )
+
+
+def _unless_crossed(info: Info, lanes: np.ndarray, crossed: Info) -> Info:
+    """Leave out the `info_keys` that no wrapper changed: the whole infos have them unrounded."""
+
+    def is_unchanged(name: str) -> bool:
+        ours, theirs = jax.tree.leaves(info[name]), jax.tree.leaves(crossed[name])
+        return len(ours) == len(theirs) and all(
+            a[lanes].tobytes() == b[lanes].tobytes() for a, b in zip(ours, theirs, strict=True)
+        )
+
+    same = {name for name in crossed if f"_{name}" in crossed and name in info}
+    same = {key for name in filter(is_unchanged, same) for key in (name, f"_{name}")}
+    return {name: value for name, value in info.items() if name not in same}

@@ -1,0 +1,1 @@
+"""Compiled loops over a policy: `rollout`, `evaluate` and `record`."""

@@ -1,0 +1,1 @@
+"""Pure envs by id, for `make` and for Gymnasium."""

@@ -1,0 +1,100 @@
+"""Starts one worker process, and sees it to its end."""
+
+import mmap
+import os
+import secrets
+import select
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import IO
+
+from jaxvec.workers.leftovers import MARK, end_leftovers
+from jaxvec.workers.worker import CLOSE_FAILED, CLOSED, CLOSING, EXIT_SECONDS, SLOT_BYTES
+
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+_POLL_SECONDS = 0.1
+
+
+class Handle:
+    """The pool's end of one worker."""
+
+    def __init__(
+        self, index: int, lanes: range, memory: IO[bytes], threads: int, spins: bool, timeout: float
+    ) -> None:
+        self.lanes, self.spins = lanes, spins
+        self.busy = memoryview(mmap.mmap(memory.fileno(), 0))[index * SLOT_BYTES :].cast("q")
+        self.busy[0] = lanes.start
+        ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        self.fd = self.connection.fileno()
+        self.poller = select.poll()
+        self.poller.register(self.fd, select.POLLIN)
+        environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
+        environment[MARK] = self._mark = secrets.token_hex(8)
+        environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+        fds = (theirs.fileno(), memory.fileno())
+        with theirs:
+            # A fresh interpreter neither forks JAX's threads nor runs the user's script again.
+            # In a session of its own, it does not get the terminal's Ctrl-C.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", "from jaxvec.workers.worker import main; main()"]
+                + [str(number) for number in (*fds, index, os.getpid(), int(spins), timeout)],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                pass_fds=fds,
+                start_new_session=True,
+            )
+
+    def hang_up(self) -> None:
+        """Tell the worker to close its envs and exit."""
+        # Unlike closing, this also ends the copies that forked children hold.
+        with suppress(OSError), socket.socket(fileno=os.dup(self.fd)) as end:
+            end.shutdown(socket.SHUT_RDWR)
+        self.connection.close()
+
+    def await_exit(self, timeout: float) -> str | None:
+        """Give each env `timeout` seconds to close, and say what went wrong, if anything did."""
+        seen, since = None, time.monotonic()
+        while not self._exits_within(_POLL_SECONDS):
+            if seen != (progress := tuple(self.busy[:2])):
+                seen, since = progress, time.monotonic()
+            if time.monotonic() - since > (EXIT_SECONDS if progress[1] == CLOSED else timeout):
+                self.kill()
+                if progress[1] in (CLOSED, CLOSE_FAILED):
+                    break
+                return (
+                    f"The env in lane {progress[0]} did not close within {timeout:g} seconds, so "
+                    "its worker was killed. If it is only slow, raise timeout=."
+                )
+        if self.busy[1] != CLOSED:
+            self.kill()
+        if self.busy[1] in (CLOSING, CLOSE_FAILED):
+            return (
+                f"An env of lanes {self.lanes[0]} to {self.lanes[-1]} failed in close(). Its "
+                "worker wrote the error to stderr."
+            )
+        return None
+
+    def kill(self, grace: float = 0) -> None:
+        """End the worker, and the programs that its envs have had no chance to end."""
+        if not self._exits_within(grace):
+            self.process.kill()
+            self.process.wait()
+        if self._mark and self.busy[1] != CLOSED:
+            end_leftovers(self.process.pid, self._mark)
+            self._mark = ""
+
+    def _exits_within(self, seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        return self.process.returncode is not None

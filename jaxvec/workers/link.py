@@ -1,0 +1,180 @@
+"""The host's side of the bridge: checks each call's turn, and moves arrays in and out."""
+
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxvec.errors import ClosedError, HostEnvError, StaleStateError
+from jaxvec.support.layout import bound_restorer, leaves, map_space, range_check
+from jaxvec.workers import interrupts
+from jaxvec.workers.buffers import Buffers, Observed, Plan
+from jaxvec.workers.info_names import InfoNames
+from jaxvec.workers.runner import NO_LANE_CONTROL, Infos, Runner
+
+_STALE = (
+    "This state is stale: a host env has one real state, and it has been stepped or reset since "
+    "(or the state is another env's). Use the state that the latest call returned, or reset(). "
+    "Inside one compiled function, reset an env that is already in use with `state=`. "
+    "Under jax_debug_nans, a NaN also causes this, because JAX then runs the function again."
+)
+_FORKED = (
+    "This env belongs to the process that made it, and cannot be used after a fork. "
+    'Make one in this process, and start processes with multiprocessing\'s "spawn" method.'
+)
+_ONE = np.uint64(1)
+
+
+class Link:
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        self.runner, self.plan, lanes = runner, plan, plan.num_envs
+        self._owner = os.getpid()
+        self._finalizer = weakref.finalize(self, _close, runner, self._owner)
+        # The error that a callback last raised, which JAX hands on only as text.
+        self.failure: BaseException | None = None
+        # Set this to `({}, {})` to collect the envs' whole infos there.
+        self.infos: Infos | None = None
+        # For each lane, its latest seed and how many keys have been drawn since.
+        self._entropy = np.random.default_rng().integers(2**32, size=(lanes, 2), dtype=np.uint32)
+
+        interrupts.watch()
+        self._lock = threading.RLock()
+        # A random start tells this env's states from any other's. Each lane holds a copy.
+        self._first_turn = 1 + secrets.randbits(63)
+        self._turns = np.full((lanes, 1), self._first_turn, np.uint64)
+        self.turn = self._turns.view(np.uint32)
+        self._check_range = range_check(plan.action_space)
+        self._restorers = leaves(
+            plan.action_space,
+            map_space(
+                lambda leaf, _: bound_restorer(leaf, plan.narrow(leaf.dtype)), plan.action_space
+            ),
+        )
+        self._info_names = InfoNames(runner, plan.info_spaces)
+        self._bind(runner.attach(plan))
+
+    def step(self, turn: np.ndarray, active: np.ndarray, *action: np.ndarray) -> list[np.ndarray]:
+        buffers = self.buffers
+        self._check_turn(turn)
+        self._check_range(action, active)
+        self._turns += _ONE
+        self.runner.settle()
+        if (
+            self.plan.resets_at_once
+            and 1 in buffers.waiting.tobytes()
+            and active[buffers.waiting].any()
+        ):
+            raise HostEnvError(
+                "A wrapper cleared `terminated` or `truncated`; it may only set them."
+            )
+        buffers.mask[...] = active
+        for target, part, restore in zip(self._actions, action, self._restorers, strict=True):
+            target[...] = part
+            if restore:
+                restore(target)
+        self._keep(self.runner.step(self.infos is not None))
+        if self._info_names.unseen:
+            self._info_names.check(int((active & (buffers.terminated | buffers.truncated)).sum()))
+        return self.step_results
+
+    def autoreset(self, turn: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
+        self._check_turn(turn)
+        self._turns += _ONE
+        ended_by_wrapper = mask & ~self.buffers.waiting
+        if not self.runner.controls_lanes and ended_by_wrapper.any():
+            raise HostEnvError(NO_LANE_CONTROL)
+        if self._info_names.unseen:
+            own_ends = self.buffers.terminated | self.buffers.truncated
+            self._info_names.check(int((mask & ~own_ends).sum()))
+        return self._open(mask, ended_by_wrapper, None, None)
+
+    def reset(
+        self,
+        turn: np.ndarray | None,
+        mask: np.ndarray,
+        seeds: np.ndarray | None,
+        options: Any,
+        every_lane: bool,
+    ) -> list[np.ndarray]:
+        # A reset of every lane takes another env's state too, for its statistics.
+        if turn is not None and (not every_lane or self._has_given(turn)):
+            self._check_turn(turn)
+        self._turns += _ONE
+        self.runner.settle()
+        if seeds is not None:
+            self._entropy[mask] = np.stack([seeds, np.zeros_like(seeds)], 1)[mask]
+        return self._open(mask, mask, None if seeds is None else seeds.tolist(), options)
+
+    def draw_keys(self) -> list[np.ndarray]:
+        self._entropy[:, 1] += 1
+        return [self._entropy]
+
+    def serve(self, method: Callable[..., Any], *args: Any) -> Any:
+        """Run one call, alone and only while the env is open."""
+        self.check_owner()
+        with self._lock:
+            try:
+                if not self._finalizer.alive:
+                    raise ClosedError("This env is closed. Make a new one with jv.from_gym.")
+                interrupts.check()
+                return method(self, *args)
+            except BaseException as error:
+                self.failure = error
+                raise
+
+    def check_owner(self) -> None:
+        if os.getpid() != self._owner:
+            raise HostEnvError(_FORKED)
+
+    def shut(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        with self._lock:
+            # Let go of the shared memory, and keep only its shapes.
+            self._bind(Buffers(self.plan, None))
+            self._finalizer()
+
+    def _bind(self, buffers: Buffers) -> None:
+        self.buffers = buffers
+        self._actions = leaves(self.plan.action_space, buffers.action)
+        flags = [buffers.reward, buffers.terminated, buffers.truncated]
+        self.step_results = [self.turn, *flags, *self._arrays(buffers.after_step)]
+        self.reset_results = [self.turn, *self._arrays(buffers.after_reset)]
+
+    def _open(
+        self, mask: np.ndarray, to_reset: np.ndarray, seeds: Sequence[int] | None, options: Any
+    ) -> list[np.ndarray]:
+        if 1 in to_reset.tobytes():
+            self.buffers.mask[...] = to_reset
+            self._keep(self.runner.reset(seeds, options, self.infos is not None))
+        self.buffers.waiting[mask] = False
+        return self.reset_results
+
+    def _has_given(self, turn: np.ndarray) -> bool:
+        number = np.frombuffer(turn.tobytes(), np.uint64)[0]
+        return bool(self._first_turn <= number <= self._turns[0, 0])
+
+    def _check_turn(self, turn: np.ndarray) -> None:
+        if turn.tobytes() != self.turn.tobytes():
+            raise StaleStateError(_STALE)
+
+    def _keep(self, infos: Infos | None) -> None:
+        if infos and self.infos:
+            for kept, new in zip(self.infos, infos, strict=True):
+                kept.update(new)
+
+    def _arrays(self, observed: Observed) -> list[np.ndarray]:
+        arrays = leaves(self.plan.observation_space, observed.obs)
+        for name, space in self.plan.info_spaces.items():
+            arrays += [*leaves(space, observed.info[name]), observed.info[f"_{name}"]]
+        return arrays
+
+
+def _close(runner: Runner, owner: int) -> None:
+    # A forked child must leave its parent's envs alone.
+    if os.getpid() == owner:
+        runner.close()

@@ -1,0 +1,92 @@
+"""Makes and runs a `Group` on one thread.
+
+JAX calls back from any of its threads, and some envs work only on the thread that made them: those
+with an OpenGL context or a SQLite connection, say.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any
+
+from gymnasium import Space
+
+from jaxvec.workers.buffers import Buffers, Plan
+from jaxvec.workers.group import Factory, Group
+from jaxvec.workers.runner import Infos
+
+
+class OwnThread:
+    controls_lanes = True
+
+    def __init__(self, factories: Sequence[Factory]) -> None:
+        self._jobs: SimpleQueue[Any] = SimpleQueue()
+        self._was_interrupted = False
+        # A daemon is still running at exit, when the envs are closed.
+        self._thread = threading.Thread(
+            target=_serve, args=[self._jobs], name="jaxvec", daemon=True
+        )
+        self._thread.start()
+        try:
+            self.group: Group = self._run(Group, factories)
+        except BaseException:
+            self._jobs.put(None)
+            raise
+
+    def spaces(self) -> list[tuple[Space, Space]]:
+        return self._run(self.group.spaces)
+
+    def time_limit(self) -> int | None:
+        return self._run(self.group.time_limit)
+
+    def attach(self, plan: Plan) -> Buffers:
+        return self.group.attach(plan)
+
+    def info_names(self) -> set[Any]:
+        return self.group.info_names()
+
+    def settle(self) -> None:
+        if self._was_interrupted:
+            self._run(self.group.settle)
+
+    def step(self, keep_infos: bool) -> Infos | None:
+        return self._run(self.group.step, keep_infos)
+
+    def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
+        return self._run(self.group.reset, seeds, options, keep_infos)
+
+    def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        return self._run(self.group.call, name, args, kwargs, lanes)
+
+    def get_attr(self, name: str) -> list[Any]:
+        return self._run(self.group.get_attr, name)
+
+    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+        self._run(self.group.set_attr, name, values)
+
+    def close(self) -> None:
+        try:
+            self._run(self.group.close)
+        finally:
+            self._jobs.put(None)
+
+    def _run(self, fn: Callable[..., Any], *args: Any) -> Any:
+        # The garbage collector may close the envs from their own thread.
+        if threading.current_thread() is self._thread:
+            return fn(*args)
+        reply: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        self._was_interrupted = True
+        self._jobs.put((reply, fn, args))
+        result, error = reply.get()
+        self._was_interrupted = False
+        if error is not None:
+            raise error
+        return result
+
+
+def _serve(jobs: SimpleQueue[Any]) -> None:
+    for reply, fn, args in iter(jobs.get, None):
+        try:
+            reply.put((fn(*args), None))
+        except BaseException as error:
+            reply.put((None, error))

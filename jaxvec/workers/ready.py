@@ -1,0 +1,162 @@
+"""Runs a ready vector env, Gymnasium's or EnvPool's, which does its own autoreset."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from jaxvec.errors import HostEnvError
+from jaxvec.support.layout import map_space
+from jaxvec.support.screenless import allow_drawing
+from jaxvec.workers import gym_api
+from jaxvec.workers.buffers import ALL_LANES, Buffers, Observed, Plan
+from jaxvec.workers.group import EachLane, failure
+from jaxvec.workers.runner import NO_LANE_CONTROL, Infos
+
+
+class ReadyVector:
+    controls_lanes = False
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.is_envpool = any(
+            c.__module__.startswith("envpool.") for c in type(env.unwrapped).__mro__
+        )
+        self.has_single_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        if self.is_envpool and env.unwrapped.is_async:
+            raise ValueError("EnvPool must be synchronous: make it with no batch_size.")
+        # The metadata can be a dict that all vector envs of one id share, so the attribute leads.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        if mode is AutoresetMode.DISABLED:
+            raise ValueError(
+                "A ready vector env must autoreset, in same-step or next-step mode. For "
+                'autoreset="disabled", pass from_gym an id or a factory.'
+            )
+        self.same_step = mode is AutoresetMode.SAME_STEP
+        self.mode: Any = "same_step" if self.same_step else "next_step"
+        self._idle = np.zeros(env.num_envs, bool)
+
+    def spaces(self) -> list[tuple[Space, Space]]:
+        return [(self.env.single_observation_space, self.env.single_action_space)] * len(self._idle)
+
+    def time_limit(self) -> int | None:
+        return gym_api.time_limit(self.env)
+
+    def attach(self, plan: Plan) -> Buffers:
+        self.buffers = Buffers(plan, bytearray(plan.nbytes))
+        return self.buffers
+
+    def info_names(self) -> set[Any]:
+        return self.buffers.info_names
+
+    def settle(self) -> None:
+        pass
+
+    def step(self, keep_infos: bool) -> Infos | None:
+        if (self.buffers.mask == self._idle).any():
+            raise HostEnvError(NO_LANE_CONTROL)
+        return self._guarded("in a step", self._step, ({}, {}) if keep_infos else None)
+
+    def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
+        if isinstance(options, EachLane):
+            raise TypeError("A ready vector env takes the same options for all of its lanes.")
+        seed = seeds if seeds is None or self.has_single_envs else seeds[0]
+        return self._guarded(
+            "in a reset", self._reset, seed, options, ({}, {}) if keep_infos else None
+        )
+
+    def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        if name in ("render", gym_api.picture):
+            allow_drawing()
+            results = self.env.render()
+        elif not callable(name):
+            results = self._method("call")(name, *args, **kwargs)
+        elif isinstance(self.env.unwrapped, SyncVectorEnv):
+            return [name(self.env.unwrapped.envs[lane]) for lane in lanes]
+        else:
+            raise TypeError(
+                f"{type(self.env.unwrapped).__name__} gives no access to one env. "
+                "Pass from_gym an id or a factory instead."
+            )
+        return [None if results is None else results[lane] for lane in lanes]
+
+    def get_attr(self, name: str) -> list[Any]:
+        return list(self._method("get_attr")(name))
+
+    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+        self._method("set_attr")(name, list(values))
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _reset(self, seed: Any, options: Any, infos: Infos | None) -> Infos | None:
+        obs, info = self.env.reset(seed=seed, options=copy.deepcopy(options))
+        self._idle[:] = False
+        self._open(obs, info, ~self._idle, infos)
+        return infos
+
+    def _step(self, infos: Infos | None) -> Infos | None:
+        buffers = self.buffers
+        action = map_space(
+            lambda _, __, part: part.copy(), buffers.plan.action_space, buffers.action
+        )
+        obs, *scalars, info = self.env.step(action)
+        for name, values in zip(("reward", "terminated", "truncated"), scalars, strict=True):
+            if (shape := np.shape(values)) != self._idle.shape:
+                raise ValueError(f"step gave {name} the shape {shape}, not {self._idle.shape}.")
+            getattr(buffers, name)[:] = values
+        buffers.after_step.write_obs(ALL_LANES, obs)
+        done = buffers.terminated | buffers.truncated
+        opened = done if self.same_step else self._idle
+        self._write_infos(buffers.after_step, info, ~opened, infos and infos[0])
+        if opened.any():
+            self._open(obs, info, opened, infos)
+        if not self.same_step:
+            self._idle = done
+        elif done.any():
+            for lane in np.flatnonzero(done):
+                buffers.after_step.write_obs(lane, info["final_obs"][lane])
+            self._write_infos(
+                buffers.after_step, info.get("final_info", {}), done, infos and infos[0]
+            )
+        return infos
+
+    def _open(self, obs: Any, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
+        self.buffers.after_reset.write_obs(ALL_LANES, obs)
+        self.buffers.waiting[mask] = True
+        self._write_infos(self.buffers.after_reset, info, mask, infos and infos[1])
+
+    def _write_infos(self, observed: Observed, info: Any, mask: np.ndarray, kept: Any) -> None:
+        if kept is None and not self.buffers.plan.info_spaces:
+            return
+        for lane in np.flatnonzero(mask).tolist():
+            own = _lane_info(gym_api.as_info(info), lane)
+            observed.write_info(lane, own)
+            if kept is not None:
+                kept[lane] = copy.deepcopy(own)
+
+    def _method(self, name: str) -> Any:
+        if not self.has_single_envs:
+            raise TypeError(f"{type(self.env.unwrapped).__name__} has no single envs for `{name}`.")
+        return getattr(self.env.unwrapped, name)
+
+    def _guarded(self, doing: str, fn: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return fn(*args)
+        except Exception as error:
+            raise failure("a lane of the vector env", doing, error) from error
+
+
+def _lane_info(info: Mapping[str, Any], lane: int) -> dict[str, Any]:
+    """Pick one lane out of a dict of arrays in which `_name` says who reported `name`."""
+    return {
+        name: _lane_info(value, lane) if isinstance(value, Mapping) else value[lane]
+        for name, value in info.items()
+        if name not in ("final_obs", "final_info")
+        and not (str(name).startswith("_") and name[1:] in info)
+        and (f"_{name}" not in info or info[f"_{name}"][lane])
+    }

@@ -1,0 +1,50 @@
+"""What the bridge needs of whatever runs the real envs."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from gymnasium import Space
+
+from jaxvec.workers.buffers import Buffers, Plan
+
+# For the lanes that a command reached: the whole info of the step, and of the reset.
+Infos = tuple[dict[int, Any], dict[int, Any]]
+
+NO_LANE_CONTROL = (
+    "A wrapper ended, held or repeated steps of single lanes, which a ready vector env cannot do. "
+    "Pass from_gym an id or a factory instead."
+)
+
+
+class Runner(Protocol):
+    """`step` and `reset` apply to the lanes in `Buffers.mask`, and write into the buffers."""
+
+    controls_lanes: bool
+
+    def spaces(self) -> list[tuple[Space, Space]]:
+        """Return each lane's observation space and action space."""
+
+    def time_limit(self) -> int | None:
+        """Return the limit in the envs' spec, if they have one."""
+
+    def attach(self, plan: Plan) -> Buffers: ...
+
+    def info_names(self) -> set[Any]:
+        """Return the keys of the infos so far, if any info crosses into JAX."""
+
+    def settle(self) -> None:
+        """Wait until nothing that an interrupted command started still uses the buffers."""
+
+    def step(self, keep_infos: bool) -> Infos | None: ...
+
+    def reset(
+        self, seeds: Sequence[int] | None, options: Any, keep_infos: bool
+    ) -> Infos | None: ...
+
+    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]: ...
+
+    def get_attr(self, name: str) -> list[Any]: ...
+
+    def set_attr(self, name: str, values: Sequence[Any]) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,15 @@
+"""A few dozen of the cases that `python run.py fuzz` runs by the thousand."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize("first", range(0, 24, 4))
+def test_tuning_changes_no_random_envs_results(first):
+    script = Path(__file__).with_name("fuzz.py")
+    command = [sys.executable, script, "4", f"--first={first}", "--jobs=1"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout == "0 of 4 cases failed.\n", result.stdout + result.stderr

@@ -1,0 +1,49 @@
+"""Every backend, wrapper and autoreset mode is held to one model of an episode."""
+
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import LENGTHS, SCRIPT, WRAPPERS, check_against_model, make_echoes
+
+import jaxvec as jv
+
+
+def test_every_wrapper_is_in_the_suite():
+    exported = {name: getattr(jv, name) for name in jv.__all__}
+    wrappers = {n for n, x in exported.items() if isinstance(x, type) and issubclass(x, jv.Wrapper)}
+    assert wrappers - {"EpisodeWrapper"} == set(WRAPPERS)
+
+
+@pytest.fixture(scope="module")
+def pools(copies):
+    """Workers take a while to start, so each mode's serve every wrapper."""
+    with ExitStack() as stack:
+        yield cache(lambda mode: stack.enter_context(make_echoes("pool", mode, LENGTHS * copies)))
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+@pytest.mark.parametrize("backend", ["pure", "host", pytest.param("pool", marks=pytest.mark.slow)])
+def test_wrapper_follows_the_model(backend, name, mode, pools, copies):
+    lengths = LENGTHS * copies
+    env = pools(mode) if backend == "pool" else make_echoes(backend, mode, lengths)
+    check_against_model(env, [name], lengths, SCRIPT)
+
+
+@settings(max_examples=25)
+@given(
+    mode=st.sampled_from(["same_step", "next_step", "disabled"]),
+    names=st.lists(st.sampled_from(list(WRAPPERS)), min_size=2, max_size=5),
+    lengths=st.lists(st.integers(1, 7), min_size=3, max_size=3),
+    script=st.lists(
+        st.one_of(st.none(), st.none(), st.lists(st.booleans(), min_size=3, max_size=3)),
+        min_size=12,
+        max_size=30,
+    ),
+)
+@pytest.mark.parametrize("backend", ["pure", pytest.param("host", marks=pytest.mark.slow)])
+def test_random_stacks_follow_the_model(backend, copies, mode, names, lengths, script):
+    lengths = lengths * copies
+    check_against_model(make_echoes(backend, mode, lengths), names, lengths, script)

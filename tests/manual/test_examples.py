@@ -1,0 +1,94 @@
+"""Each example runs, and learns what it says it does."""
+
+import re
+from pathlib import Path
+
+import atari
+import dqn
+import gradients
+import gymnasium
+import halfcheetah
+import jax.numpy as jnp
+import legacy
+import numpy as np
+import ppo
+import pytest
+import recurrent
+import resume
+import sweep
+
+import jaxvec as jv
+
+pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.optimized]
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("example", "arguments", "least"),
+    [
+        (ppo, "", 475),
+        (ppo, "--env Pendulum-v1", -200),
+        (ppo, "--gym --steps 60000", 100),
+        (legacy, "--steps 60000", 100),
+        (halfcheetah, "--steps 20000", -1000),
+        (atari, "--steps 2048", 0),
+    ],
+    ids=["CartPole", "Pendulum", "bridged", "legacy", "HalfCheetah", "Atari"],
+)
+def test_ppo(example, arguments, least, tmp_path):
+    assert example.main([*arguments.split(), "--plot", str(tmp_path / "curve.png")]) >= least
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_atari_is_scored_once_a_game_with_unclipped_rewards():
+    with atari.make_env("ALE/SpaceInvaders-v5", 1) as env:
+        state, _, seen = jv.rollout(env, lambda *_: jnp.ones(1, int), *env.reset([3]), 0, 1000)
+    game = gymnasium.wrappers.AtariPreprocessing(
+        gymnasium.make("ALE/SpaceInvaders-v5", frameskip=1)
+    )
+    game.reset(seed=3)
+    score, over = 0, False
+    while not over:
+        _, reward, over, *_ = game.step(1)
+        score += reward
+    stats = jv.Monitor.stats(state)
+    assert stats["returns"][0] == score > seen.reward.sum()
+    assert seen.done.sum() >= 3 * stats["count"]
+
+
+@pytest.mark.slow
+def test_dqn():
+    assert dqn.main() > -200
+
+
+@pytest.mark.slow
+def test_recurrent():
+    assert recurrent.main() > 400
+
+
+def test_sweep():
+    returns = sweep.main()
+    assert returns.shape == (5, 8)
+    np.testing.assert_allclose(returns[2, 3], sweep.mean_return(0.5, 3), 0.05)
+
+
+def test_gradients():
+    found = gradients.main()
+    np.testing.assert_allclose([found["g"], found["m"]], [3.7, 1.5], 0.01)
+
+
+@pytest.mark.slow
+def test_resume():
+    assert jv.Monitor.stats(resume.main()[0])["count"] > 400
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
