@@ -1,7 +1,3 @@
 project = "jaxvec"
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_parser"]
 myst_heading_anchors = 3
-autodoc_member_order = "bysource"
-autodoc_typehints = "none"
-autodoc_inherit_docstrings = False
-autoclass_content = "class"

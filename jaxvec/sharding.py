@@ -56,6 +56,8 @@ class Spread(Placement):
     def __init__(self, mesh: Mesh, axes: tuple[str, ...], num_envs: int) -> None:
         self.users_mesh, self.axes, self.num_envs = mesh, axes, num_envs
         self.mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * mesh.devices.ndim)
+        # With a callback in it, a program may name devices through only one mesh: the user's.
+        self._inner_mesh = self.mesh.abstract_mesh if mesh.explicit_axes else self.mesh
         self.other_axes = tuple(name for name in mesh.axis_names if name not in axes)
         self.blocks = int(np.prod([mesh.shape[name] for name in axes]))
         self.label = f", shards={self.blocks}"
@@ -103,7 +105,7 @@ class Spread(Placement):
 
         if count < self.num_envs // self.blocks:
             mask, rows = self.lanewise(last)(mask, rows)
-        return lax.with_sharding_constraint((mask, rows), NamedSharding(self.mesh, P()))
+        return lax.with_sharding_constraint((mask, rows), NamedSharding(self._inner_mesh, P()))
 
     def fetch(self, rows: PyTree, lanes: Sequence[int]) -> PyTree:
         return jax.device_get(self._pick(rows, np.asarray(lanes)))
@@ -186,7 +188,7 @@ class Spread(Placement):
     def _map(self, fn: Any, in_specs: Any) -> Any:
         return jax.shard_map(
             partial(without_empty_inputs, fn),
-            mesh=self.mesh,
+            mesh=self._inner_mesh,
             in_specs=in_specs,
             out_specs=P(self.axes),
             check_vma=False,
@@ -197,13 +199,16 @@ class Spread(Placement):
         return P(axes) if jnp.shape(leaf)[:1] == (self.num_envs,) else P()
 
     def _constrain(self, leaf: jax.Array) -> jax.Array:
-        layout = NamedSharding(self.mesh, self._spec(leaf, self.axes))
+        layout = NamedSharding(self._inner_mesh, self._spec(leaf, self.axes))
         return lax.with_sharding_constraint(leaf, layout)
 
     def _typed(self, leaf: jax.Array) -> jax.Array:
         explicit = tuple(name for name in self.axes if name in self.users_mesh.explicit_axes)
-        spec = self._spec(leaf, explicit)
-        return jax.sharding.reshard(leaf, NamedSharding(self.users_mesh, spec))
+        typed = jax.sharding.reshard(
+            leaf, NamedSharding(self.users_mesh, self._spec(leaf, explicit))
+        )
+        # This moves nothing, but tells a program with no sharded input which devices it runs on.
+        return jax.device_put(typed, NamedSharding(self.users_mesh, self._spec(leaf, self.axes)))
 
 
 def _untyped(leaf: Any) -> Any:

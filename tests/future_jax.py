@@ -22,5 +22,5 @@ def pretend():
         sys.modules[name] = None
     for name in [name for name in vars(jax.lax) if name.endswith("_p")]:
         delattr(jax.lax, name)
-    for name in ("ShapedArray", "eval_context", "eval_jaxpr"):
+    for name in ("eval_context", "eval_jaxpr"):
         delattr(jax.core, name)

@@ -109,11 +109,11 @@ def checked(check: Function, value: jax.Array, *others: jax.Array) -> jax.Array:
 def reuse_loop(
     loop: Function, act: Function, seen: tuple[Any, ...], kept: dict[Hashable, Any], name: Hashable
 ) -> Function:
-    """Return `partial(loop, act)`, for a policy `act` whose arguments are like `seen`.
+    """Return `loop` compiled with the policy `act`, whose arguments are like `seen`.
 
     A loop that was compiled for the same `name` and the same policy may be taken from `kept`.
     """
-    return partial(loop, act)
+    return jax.jit(partial(loop, act))
 
 
 def fingerprint(fn: Function, *args: Any) -> tuple[list[Any], PyTree]:

@@ -35,4 +35,4 @@ def _check_range(leaf: Space, path: str, value: jax.Array, active: jax.Array) ->
     lane = wrong.argmax()
     where, space = (str(x).replace("{", "{{").replace("}", "}}") for x in (path, leaf))
     message = f"{where} is {{}} in lane {{}}, which is outside {space}."
-    return ~wrong.any(), message, value[lane], lane
+    return ~wrong.any(), message, jnp.asarray(value)[lane], lane

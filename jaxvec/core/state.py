@@ -31,7 +31,7 @@ class Request(Struct):
 
 
 class State(Struct):
-    """The state of a whole stack."""
+    """The state of a whole stack. Pass it on as it is; `X.stats` and `env_state` read it."""
 
     inner: PyTree
     streams: Streams

@@ -52,12 +52,12 @@ class SB3VecEnv(vec_env.VecEnv):
         add_rows(infos, outcome.step_infos)
         dones = outcome.terminated | outcome.truncated
         if len(lanes := dones.nonzero()[0]):
-            opened: Any = {lane: {} for lane in lanes.tolist()}
-            add_rows(opened, outcome.reset_infos)
-            for lane, obs in zip(opened, driver.final_observations(outcome, lanes), strict=True):
+            started: Any = {lane: {} for lane in lanes.tolist()}
+            add_rows(started, outcome.reset_infos)
+            for lane, obs in zip(started, driver.final_observations(outcome, lanes), strict=True):
                 infos[lane]["terminal_observation"] = obs
                 infos[lane]["TimeLimit.truncated"] = not outcome.terminated[lane]
-                self.reset_infos[lane] = opened[lane]
+                self.reset_infos[lane] = started[lane]
         return outcome.obs, outcome.reward.astype(np.float32, copy=False), dones, infos
 
     def step_async(self, actions: Any) -> None:

@@ -10,7 +10,7 @@ from jaxvec.compiler import varying
 from jaxvec.core import Info, State, TimeStep, VecEnv, check_vec_env, seeds
 from jaxvec.core.autoreset import reset_now
 from jaxvec.loops.policies import NO_CARRY, Policy, run_loop, with_carry
-from jaxvec.loops.trials import open_trial
+from jaxvec.loops.trials import start_trial
 from jaxvec.support.arguments import as_names, check_count
 from jaxvec.support.pytrees import PyTree, Struct, select, zeros_like
 from jaxvec.support.sums import Sum
@@ -80,7 +80,7 @@ def evaluate(
             "last values. Leave them out of info_keys."
         )
     reset_key, key = jax.random.split(seeds.as_key(key))
-    state, ts = open_trial(env, act, carry, reset_key, state)
+    state, ts = start_trial(env, act, carry, reset_key, state)
     return run_loop(_play, env, settings, act, key, carry, ts, state)
 
 

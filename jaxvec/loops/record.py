@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxvec.core import State, VecEnv, check_vec_env, seeds
 from jaxvec.loops.policies import NO_CARRY, Policy, with_carry
-from jaxvec.loops.trials import open_trial
+from jaxvec.loops.trials import start_trial
 from jaxvec.pictures.tiling import tile
 from jaxvec.support import extras
 from jaxvec.support.arguments import check_count, check_real, check_shown
@@ -61,9 +61,9 @@ def record(
             state, *rest = env.backend.run(step, index, state, *rest)
             yield tile(env.render(state, shown))
 
-    opened = open_trial(env, act, carry, reset_key, state)
+    started = start_trial(env, act, carry, reset_key, state)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write(path, frames(*opened, carry), fps)
+    write(path, frames(*started, carry), fps)
     return path
 
 

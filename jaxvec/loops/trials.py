@@ -1,4 +1,4 @@
-"""Opens the episodes in which a trained policy is scored or filmed."""
+"""Starts the episodes in which a trained policy is scored or filmed."""
 
 import jax
 
@@ -9,7 +9,7 @@ from jaxvec.support.pytrees import PyTree
 from jaxvec.wrappers.normalize import NormalizeReward
 
 
-def open_trial(
+def start_trial(
     env: VecEnv, act: Policy, carry: PyTree, key: jax.Array, lent: State | None
 ) -> tuple[State, TimeStep]:
     """Reset a frozen stack, unless the policy would see rewards that no statistics have scaled."""

@@ -34,7 +34,7 @@ origins: WeakKeyDictionary[VecEnv, tuple[str, dict[str, Any]]] = WeakKeyDictiona
 def register(
     id: str, env: Callable[..., Env] | Env, *, max_episode_steps: int | None = None, **fields: Any
 ) -> None:
-    """Name an `Env` class, instance or factory for `make`, and as "jaxvec/<id>" for Gymnasium.
+    """Name an `Env` class, instance or factory for `make`, and as `jaxvec/<id>` for Gymnasium.
 
     A second call replaces the first.
     """

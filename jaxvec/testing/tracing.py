@@ -14,7 +14,7 @@ from jaxvec.testing.randomness import trace_pure
 
 
 def check_methods(env: VecEnv) -> None:
-    """Trace the `Env` of a bare batch alone, to see its results before the engine casts them."""
+    """Trace a batch's `Env` alone, to see its results before the engine casts them."""
     model, key, space = env.model, jax.random.key(0), env.single_observation_space
 
     def call(method: str, *args: Any) -> Any:

@@ -99,7 +99,7 @@ class Group:
                 if infos:
                     infos[0][lane] = _copied(info)
                 if (terminated or truncated) and plan.resets_at_once:
-                    self._open(lane, None, None, infos)
+                    self._reset_lane(lane, None, None, infos)
         except Exception as error:
             raise failure(f"lane {busy[0]}", "in a step", error) from error
         return infos
@@ -109,7 +109,9 @@ class Group:
 
         def reset_lane(lane: int) -> None:
             own = (options.options[lane] or None) if isinstance(options, EachLane) else options
-            self._open(lane, None if seeds is None else seeds[lane], copy.deepcopy(own), infos)
+            self._reset_lane(
+                lane, None if seeds is None else seeds[lane], copy.deepcopy(own), infos
+            )
 
         self._each((i for i in self.lanes if self.buffers.mask[i]), reset_lane, "in a reset")
         return infos
@@ -154,7 +156,7 @@ class Group:
                 if hasattr(env, "close"):
                     stack.callback(self._each, [lane], lambda i: envs[i].close(), "in close()")
 
-    def _open(self, lane: int, seed: int | None, options: Any, infos: Infos | None) -> None:
+    def _reset_lane(self, lane: int, seed: int | None, options: Any, infos: Infos | None) -> None:
         arguments = {"seed": seed, "options": options}
         result = self.adapted[lane].reset(**{k: v for k, v in arguments.items() if v is not None})
         if not (isinstance(result, tuple | list) and len(result) == 2):

@@ -90,7 +90,7 @@ class Link:
         if self._info_names.unseen:
             own_ends = self.buffers.terminated | self.buffers.truncated
             self._info_names.check(int((mask & ~own_ends).sum()))
-        return self._open(mask, ended_by_wrapper, None, None)
+        return self._start_episodes(mask, ended_by_wrapper, None, None)
 
     def reset(
         self,
@@ -107,7 +107,7 @@ class Link:
         self.runner.settle()
         if seeds is not None:
             self._entropy[mask] = np.stack([seeds, np.zeros_like(seeds)], 1)[mask]
-        return self._open(mask, mask, None if seeds is None else seeds.tolist(), options)
+        return self._start_episodes(mask, mask, None if seeds is None else seeds.tolist(), options)
 
     def draw_keys(self) -> list[np.ndarray]:
         self._entropy[:, 1] += 1
@@ -145,7 +145,7 @@ class Link:
         self.step_results = [self.turn, *flags, *self._arrays(buffers.after_step)]
         self.reset_results = [self.turn, *self._arrays(buffers.after_reset)]
 
-    def _open(
+    def _start_episodes(
         self, mask: np.ndarray, to_reset: np.ndarray, seeds: Sequence[int] | None, options: Any
     ) -> list[np.ndarray]:
         if 1 in to_reset.tobytes():

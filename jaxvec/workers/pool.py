@@ -123,10 +123,10 @@ class Pool:
         parts = [part for part in self._exchange([(h, message) for h in needed]) if part]
         if not parts:
             return None
-        stepped, opened = (
+        stepped, started = (
             {k: v for d in side for k, v in d.items()} for side in zip(*parts, strict=True)
         )
-        return stepped, opened
+        return stepped, started
 
     def _ask(self, method: str, *args: Any) -> list[Any]:
         self.settle()
@@ -137,15 +137,10 @@ class Pool:
         """Send each worker its message (`None` is a step), and return their results in order."""
         # The first worker may take this core at once, so it is told last.
         for handle, message in reversed(commands):
-            self._broken = "It was interrupted while it sent a command."
-            self._owing[handle.fd] = handle
             try:
-                os.write(handle.fd, STEP if message is None else MESSAGE)
-                if message is not None:
-                    handle.connection.send_bytes(message)
+                self._send(handle, message)
             except ConnectionError:
                 self._lose(handle)
-            self._broken = None
         replies = self._collect()
         return [_result(replies.get(handle.fd), handle) for handle, _ in commands]
 
@@ -166,15 +161,29 @@ class Pool:
                 replies[handle.fd] = reply
         return replies
 
-    def _receive(self, handle: Handle) -> bytes | None:
-        self._broken = "It was interrupted while it read a reply."
-        reply = None
+    def _send(self, handle: Handle, message: bytes | None) -> None:
+        """A Ctrl-C is raised just after a call, so `finally` records that call without a gap."""
+        if message is not None:
+            self._broken = "It was interrupted while it sent a command."
         try:
-            if os.read(handle.fd, 1) != DONE:
-                reply = handle.connection.recv_bytes()
+            os.write(handle.fd, STEP if message is None else MESSAGE)
+        finally:
+            self._owing[handle.fd] = handle
+        if message is not None:
+            handle.connection.send_bytes(message)
+            self._broken = None
+
+    def _receive(self, handle: Handle) -> bytes | None:
+        kind = bytearray(1)
+        try:
+            try:
+                os.readv(handle.fd, [kind])
+            finally:
+                del self._owing[handle.fd]
+                self._broken = None if kind == DONE else "It was interrupted while it read a reply."
+            reply = None if kind == DONE else handle.connection.recv_bytes()
         except (ConnectionError, EOFError):
             self._lose(handle)
-        del self._owing[handle.fd]
         self._broken = None
         return reply
 

@@ -96,7 +96,7 @@ class ReadyVector:
     def _reset(self, seed: Any, options: Any, infos: Infos | None) -> Infos | None:
         obs, info = self.env.reset(seed=seed, options=copy.deepcopy(options))
         self._idle[:] = False
-        self._open(obs, info, ~self._idle, infos)
+        self._start_episodes(obs, info, ~self._idle, infos)
         return infos
 
     def _step(self, infos: Infos | None) -> Infos | None:
@@ -111,10 +111,10 @@ class ReadyVector:
             getattr(buffers, name)[:] = values
         buffers.after_step.write_obs(ALL_LANES, obs)
         done = buffers.terminated | buffers.truncated
-        opened = done if self.same_step else self._idle
-        self._write_infos(buffers.after_step, info, ~opened, infos and infos[0])
-        if opened.any():
-            self._open(obs, info, opened, infos)
+        started = done if self.same_step else self._idle
+        self._write_infos(buffers.after_step, info, ~started, infos and infos[0])
+        if started.any():
+            self._start_episodes(obs, info, started, infos)
         if not self.same_step:
             self._idle = done
         elif done.any():
@@ -125,7 +125,7 @@ class ReadyVector:
             )
         return infos
 
-    def _open(self, obs: Any, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
+    def _start_episodes(self, obs: Any, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
         self.buffers.after_reset.write_obs(ALL_LANES, obs)
         self.buffers.waiting[mask] = True
         self._write_infos(self.buffers.after_reset, info, mask, infos and infos[1])

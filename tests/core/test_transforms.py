@@ -93,7 +93,9 @@ def test_checkify_sees_inside_a_step():
     assert "nan" in reported(lambda: play(env, 2), checkify.float_checks)
 
 
-@pytest.mark.parametrize("errors", [checkify.user_checks, checkify.index_checks])
+@pytest.mark.parametrize(
+    "errors", [checkify.user_checks, pytest.param(checkify.index_checks, marks=pytest.mark.tuning)]
+)
 def test_checkify_reports_an_action_out_of_range(errors):
     for env in (jv.make("CartPole-v1", 3), jv.DiscretizeAction(jv.make("Pendulum-v1", 3), 2)):
 

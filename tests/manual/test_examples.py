@@ -1,4 +1,4 @@
-"""Each example runs, and learns what it says it does."""
+"""Each example runs. A score that is asserted is one that random play is far from."""
 
 import re
 from pathlib import Path
@@ -32,13 +32,18 @@ ROOT = Path(__file__).parents[2]
         (ppo, "--env Pendulum-v1", -200),
         (ppo, "--gym --steps 60000", 100),
         (legacy, "--steps 60000", 100),
-        (halfcheetah, "--steps 20000", -1000),
-        (atari, "--steps 2048", 0),
     ],
-    ids=["CartPole", "Pendulum", "bridged", "legacy", "HalfCheetah", "Atari"],
+    ids=["CartPole", "Pendulum", "bridged", "legacy"],
 )
-def test_ppo(example, arguments, least, tmp_path):
+def test_ppo_learns(example, arguments, least, tmp_path):
     assert example.main([*arguments.split(), "--plot", str(tmp_path / "curve.png")]) >= least
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("example", "steps"), [(halfcheetah, 20_000), (atari, 2048)])
+def test_ppo_runs_on_simulators_that_take_too_long_to_learn_here(example, steps, tmp_path):
+    assert np.isfinite(example.main([f"--steps={steps}", f"--plot={tmp_path / 'curve.png'}"]))
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 

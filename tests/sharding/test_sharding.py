@@ -91,7 +91,11 @@ def collectives(env):
     return sizes, text
 
 
-@pytest.mark.parametrize("model", [jv.envs.CartPole(), Shuffle()], ids=["cheap", "gathered"])
+@pytest.mark.parametrize(
+    "model",
+    [jv.envs.CartPole(), pytest.param(Shuffle(), marks=pytest.mark.tuning)],
+    ids=["cheap", "gathered"],
+)
 def test_a_step_exchanges_nothing_and_no_device_holds_the_batch(model, tmp_path):
     env = jv.Monitor(jv.TimeLimit(jv.vectorize(model, 8 * 1001), 9), log_dir=tmp_path)
     env = jv.shard(env)

@@ -259,7 +259,7 @@ print(env.step(env.reset(0)[0], [0, 0])[1].obs)
     sent = time.monotonic()
     assert script.stdout.readline() == "stopped\n"
     assert time.monotonic() - sent < 2
-    assert script.stdout.read() == "[1. 1.]\n"
+    assert script.stdout.read() == "[1. 1.]\n", script.stderr.read()
     script.communicate()
     watchdog.cancel()
 

@@ -155,7 +155,7 @@ def test_a_frozen_stack_writes_nothing_and_grad_writes_once(tmp_path):
 
 def test_no_log_means_no_callback():
     env = jv.Monitor(build("pure"))
-    assert not jax.make_jaxpr(env.step)(env.reset(0)[0], jnp.zeros(1, int)).effects
+    assert "callback" not in jax.jit(env.step).lower(env.reset(0)[0], jnp.zeros(1, int)).as_text()
 
 
 @pytest.mark.parametrize("name", ["r", "=cmd()", "@x"])
