@@ -1,5 +1,6 @@
 """A gymnax env as an `Env`."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -53,15 +54,16 @@ class GymnaxEnv(Env):
             return self.env.step_env(key, detached(state), action, params)
 
         def ends_under(limit: Any) -> Any:
-            return step_env(self.params.replace(max_steps_in_episode=limit))[3]
+            return step_env(_with_limit(self.params, limit))[3]
 
-        obs, new_state, reward, terminated, info = step_env(self.params)
+        obs, new_state, reward, done, info = step_env(self.params)
+        terminated = done = jnp.asarray(done, bool)
         limit = getattr(self.params, "max_steps_in_episode", None)
         # Envs in the style of gymnax before 1.1 count the limit in their `done`.
         if limit is not None and _reads_limit(ends_under, limit):
-            terminated = ends_under(jnp.minimum(limit, INT32_MAX - 1) + 1)
-        truncated = self.env.is_truncated(new_state, self.params)
-        return new_state, obs, reward, terminated, truncated, info
+            terminated &= jnp.asarray(ends_under(jnp.minimum(limit, INT32_MAX - 1) + 1), bool)
+        truncated = jnp.asarray(self.env.is_truncated(new_state, self.params), bool)
+        return new_state, obs, reward, terminated, truncated | (done & ~terminated), info
 
     def _untraced(self) -> Self:
         if not is_traced(self.params):
@@ -72,6 +74,15 @@ class GymnaxEnv(Env):
             self.env.default_params,
         )
         return self.replace(params=params)
+
+
+def _with_limit(params: Any, limit: Any) -> Any:
+    if isinstance(params, tuple):
+        return params._replace(max_steps_in_episode=limit)  # type: ignore[attr-defined]
+    twin = copy.copy(params)
+    # Params are usually frozen.
+    object.__setattr__(twin, "max_steps_in_episode", limit)
+    return twin
 
 
 def _reads_limit(ends_under: Callable[[Any], Any], limit: Any) -> bool:

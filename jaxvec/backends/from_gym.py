@@ -14,7 +14,7 @@ from jaxvec.core import Autoreset, Env, VecEnv, as_autoreset
 from jaxvec.support.arguments import check_count, check_real
 from jaxvec.workers.group import Factory, Group
 from jaxvec.workers.ids import find_factory
-from jaxvec.workers.own_thread import OwnThread
+from jaxvec.workers.own_thread import OwnThread, is_importing
 from jaxvec.workers.pool import HAS_WORKERS, Pool
 from jaxvec.workers.ready import ReadyVector
 from jaxvec.workers.runner import Runner
@@ -69,7 +69,7 @@ def from_gym(
         own = factories[lanes.start : lanes.stop]
         if workers:
             return Pool(own, min(workers, len(own)), cores, timeout)
-        return OwnThread(own) if own_thread else Group(own)
+        return OwnThread(own) if own_thread and not is_importing() else Group(own)
 
     name = env if isinstance(env, str) else "factory"
     return HostEnv(name, open_lanes, len(factories), info_keys, autoreset)

@@ -16,12 +16,19 @@ from gymnasium.spaces import Box
 from jaxvec.compiler import is_eager
 from jaxvec.core import Autoreset, Backend, Request, ResetResult, State, TimeStep, VecEnv, spaces
 from jaxvec.core.backend import describe_batch
+from jaxvec.core.lending import Loan
 from jaxvec.core.placement import Placement
 from jaxvec.core.seeds import HOST_SEEDS, Seeds, Streams
 from jaxvec.errors import ClosedError
 from jaxvec.support.arguments import as_names, check_lanes, check_shown, one_a_lane
 from jaxvec.support.layout import check_supported, leaves, map_space, widest
-from jaxvec.support.pytrees import Struct, is_tracing, replace_in_order, replace_nodes, zeros_like
+from jaxvec.support.pytrees import (
+    Struct,
+    is_tracing,
+    replace_in_order,
+    replace_nodes,
+    static,
+)
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import Plan
 from jaxvec.workers.group import Group
@@ -42,6 +49,11 @@ class Turn(Struct):
     """A host env's state: the number of the call that it expects next, once for each lane."""
 
     number: jax.Array
+    # A draft's state stands for no real one, so hooks that are given it do not reach the host.
+    is_draft: bool = static(False)
+
+    def borrow(self, lent: "Turn", loan: Loan) -> "Turn":
+        return Turn(loan.merge(self.number, lent.number))
 
 
 class HostEnv(Backend, VecEnv):
@@ -90,23 +102,24 @@ class HostEnv(Backend, VecEnv):
 
     def start(self, request: Request) -> ResetResult:
         if request.draft:
-            like = (
-                np.broadcast_to(x[:1], (self.num_envs, *x.shape[1:]))
-                for x in self.link.reset_results
-            )
-            turn, *arrays = zeros_like(list(like))
-            return Turn(turn), *self._outcome(arrays)
+            turn, *arrays = self._blank(self.link.reset_results)
+            return Turn(turn, is_draft=True), *self._outcome(arrays)
         return self.restart(None, jnp.ones(self.num_envs, bool), request)
 
     def advance(self, state: Turn, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        parts = leaves(self.single_action_space, action)
-        results = self._cross(Link.step, self.link.step_results, state.number, active, *parts)
+        parts, like = leaves(self.single_action_space, action), self.link.step_results
+        if state.is_draft:
+            results = self._blank(like)
+        else:
+            results = self._cross(Link.step, like, state.number, active, *parts)
         turn, reward, terminated, truncated, *arrays = results
         obs, info = self._outcome(arrays)
-        return Turn(turn), TimeStep(obs, reward, terminated, truncated, info)
+        return state.replace(number=turn), TimeStep(obs, reward, terminated, truncated, info)
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
+        if state and state.is_draft:
+            return self.start(request.replace(draft=True))
         if request.auto:
             like = self.link.reset_results
             turn, *arrays = self._cross(Link.autoreset, like, state.number, mask, gated=True)
@@ -176,6 +189,9 @@ class HostEnv(Backend, VecEnv):
                 "them here, pass from_gym an id or a factory, and workers=0."
             )
         return runner
+
+    def _blank(self, like: Sequence[np.ndarray]) -> list[jax.Array]:
+        return [jnp.zeros((self.num_envs, *x.shape[1:]), x.dtype) for x in like]
 
     def _outcome(self, arrays: Sequence[jax.Array]) -> tuple[Any, dict[str, Any]]:
         rest = iter(arrays)

@@ -28,6 +28,7 @@ from jaxvec.core.checks import check_one_run
 from jaxvec.core.results import call_model
 from jaxvec.core.seeds import STEP_STRIDE, Seeds, Streams
 from jaxvec.support.arguments import check_names, check_shown
+from jaxvec.support.layout import has_box
 from jaxvec.support.pytrees import (
     PyTree,
     Struct,
@@ -136,7 +137,7 @@ class PureEnv(Backend, VecEnv):
 
     def _step_lanes(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         # The space cannot say which actions are valid in a lane whose own range differs.
-        if not self.bounds_move("action", state.fields):
+        if has_box(self.single_action_space) or not self.bounds_move("action", state.fields):
             action = clamp_actions(self.single_action_space, action, active)
         step = jax.jit(jax.vmap(self._step_lane))
         keys, rest = state.streams.keys(), (state.fields, state.lanes, action)

@@ -87,6 +87,10 @@ def leaves(space: Space, value: Any) -> list[Any]:
     return found
 
 
+def has_box(space: Space) -> bool:
+    return any(leaves(space, map_space(lambda leaf, _: isinstance(leaf, Box), space)))
+
+
 def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], None]:
     """Return `check(leaves_of_a_batch, active)`, which refuses discrete actions out of range."""
     parts = leaves(space, map_space(lambda leaf, path: (leaf, path), space, path="action"))

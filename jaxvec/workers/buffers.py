@@ -52,11 +52,18 @@ class Buffers:
         )
         self.reward = self.take(plan.narrow(float))
         self.terminated, self.truncated = self.take(bool), self.take(bool)
-        # The keys of every info that this process has written.
-        self.info_names: set[Any] = set()
+        # The last value of each entry of the infos that this process has written.
+        self.seen_infos: dict[Any, Any] = {}
         self.after_step, self.after_reset = Observed(self), Observed(self)
         # The lanes whose next episode already waits in `after_reset`.
         self.waiting = self.take(bool)
+
+    def info_names(self) -> dict[str, bool]:
+        numbers = int | float | np.number | np.bool_
+        return {
+            str(name): isinstance(value, numbers) or getattr(value, "shape", None) == ()
+            for name, value in self.seen_infos.items()
+        }
 
     def take(self, dtype: Any, shape: Any = ()) -> np.ndarray:
         shape, offset = (self.plan.num_envs, *shape), self.nbytes
@@ -78,7 +85,7 @@ class Observed:
         self.obs = map_space(take, plan.observation_space)
         self.write_obs = _writer(plan.observation_space, self.obs, "The observation")
         self.info: dict[str, Any] = {}
-        self._info_writers, self._info_names = [], buffers.info_names
+        self._info_writers, self._seen = [], buffers.seen_infos
         for name, space in plan.info_spaces.items():
             arrays, reported = map_space(take, space), buffers.take(bool)
             self.info |= {name: arrays, f"_{name}": reported}
@@ -86,7 +93,7 @@ class Observed:
             self._info_writers.append((name, write, reported, leaves(space, arrays)))
 
     def write_info(self, lane: int, info: Mapping[str, Any]) -> None:
-        self._info_names.update(info)
+        self._seen.update(info)
         for name, write, reported, arrays in self._info_writers:
             reported[lane] = name in info
             if name in info:

@@ -66,8 +66,8 @@ class Group:
         self.buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
         return self.buffers
 
-    def info_names(self) -> set[Any]:
-        return self.buffers.info_names
+    def info_names(self) -> dict[str, bool]:
+        return self.buffers.info_names()
 
     def settle(self) -> None:
         pass

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import IO
 
 from jaxvec.workers.leftovers import MARK, end_leftovers
-from jaxvec.workers.worker import CLOSE_FAILED, CLOSED, CLOSING, EXIT_SECONDS, SLOT_BYTES
+from jaxvec.workers.worker import CLOSE_FAILED, CLOSED, CLOSING, EXIT_SECONDS, OPEN, SLOT_BYTES
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -32,6 +32,10 @@ class Handle:
         self, index: int, lanes: range, memory: IO[bytes], threads: int, spins: bool, timeout: float
     ) -> None:
         self.lanes, self.spins = lanes, spins
+        # What went wrong as it closed. How far it was last seen to be, and since when.
+        self.problem = ""
+        self._progress: tuple[int, ...] = ()
+        self._since = 0.0
         self.busy = memoryview(mmap.mmap(memory.fileno(), 0))[index * SLOT_BYTES :].cast("q")
         self.busy[0] = lanes.start
         ours, theirs = socket.socketpair()
@@ -62,28 +66,30 @@ class Handle:
             end.shutdown(socket.SHUT_RDWR)
         self.connection.close()
 
-    def await_exit(self, timeout: float) -> str | None:
-        """Give each env `timeout` seconds to close, and say what went wrong, if anything did."""
-        seen, since = None, time.monotonic()
-        while not self._exits_within(_POLL_SECONDS):
-            if seen != (progress := tuple(self.busy[:2])):
-                seen, since = progress, time.monotonic()
-            if time.monotonic() - since > (EXIT_SECONDS if progress[1] == CLOSED else timeout):
-                self.kill()
-                if progress[1] in (CLOSED, CLOSE_FAILED):
-                    break
-                return (
-                    f"The env in lane {progress[0]} did not close within {timeout:g} seconds, so "
-                    "its worker was killed. If it is only slow, raise timeout=."
+    def has_ended(self, timeout: float, patience: float) -> bool:
+        """Wait a moment for the exit, and kill a worker that has been stuck for too long.
+
+        Each env has `timeout` seconds to close, and a call that is still running has `patience`.
+        """
+        if not self._exits_within(_POLL_SECONDS):
+            lane, phase = progress = tuple(self.busy[:2])
+            if progress != self._progress:
+                self._progress, self._since = progress, time.monotonic()
+            limit = {OPEN: patience, CLOSING: timeout}.get(phase, EXIT_SECONDS)
+            if time.monotonic() - self._since <= limit:
+                return False
+            if phase in (OPEN, CLOSING):
+                self.problem = (
+                    f"The env in lane {lane} did not close within {limit:g} seconds, so its worker "
+                    "was killed. If it is only slow, raise timeout=."
                 )
-        if self.busy[1] != CLOSED:
-            self.kill()
-        if self.busy[1] in (CLOSING, CLOSE_FAILED):
-            return (
+        self.kill()
+        if self.busy[1] in (CLOSING, CLOSE_FAILED) and not self.problem:
+            self.problem = (
                 f"An env of lanes {self.lanes[0]} to {self.lanes[-1]} failed in close(). Its "
                 "worker wrote the error to stderr."
             )
-        return None
+        return True
 
     def kill(self, grace: float = 0) -> None:
         """End the worker, and the programs that its envs have had no chance to end."""

@@ -23,9 +23,12 @@ class InfoNames:
         self._episodes += ended
         if self._episodes < self._next_check:
             return
-        names = sorted(map(str, self._runner.info_names()))
+        is_number = self._runner.info_names()
+        names = sorted(is_number)
         self.unseen = [name for name in self.unseen if name not in names]
-        others = {name.lower(): name for name in names if name not in self._wanted}
+        others = {
+            name.lower(): name for name in names if is_number[name] and name not in self._wanted
+        }
         for name in self.unseen:
             problem = f"info_keys has {name!r}, which the env has not reported. It reports {names}."
             if near := difflib.get_close_matches(name.lower(), others, 1, _SLIP):

@@ -5,6 +5,7 @@ with an OpenGL context or a SQLite connection, say.
 """
 
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
@@ -42,7 +43,7 @@ class OwnThread:
     def attach(self, plan: Plan) -> Buffers:
         return self.group.attach(plan)
 
-    def info_names(self) -> set[Any]:
+    def info_names(self) -> dict[str, bool]:
         return self.group.info_names()
 
     def settle(self) -> None:
@@ -82,6 +83,12 @@ class OwnThread:
         if error is not None:
             raise error
         return result
+
+
+def is_importing() -> bool:
+    """During an import, another thread that needed the same module would wait for ever."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(frame.f_globals.get("__name__") == "importlib._bootstrap" for frame in frames)
 
 
 def _serve(jobs: SimpleQueue[Any]) -> None:

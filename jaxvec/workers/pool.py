@@ -25,6 +25,8 @@ from jaxvec.workers.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
 HAS_WORKERS = os.name == "posix"
 
 _POLL_MILLISECONDS = 100
+# After one worker has failed, how long the others have to finish their calls.
+_PATIENCE_SECONDS = 5.0
 # Starting Python and importing a simulator is not the hang that a short `timeout` is meant for.
 _MIN_START_SECONDS = 60.0
 
@@ -73,8 +75,8 @@ class Pool:
         self._buffers = Buffers(plan, memory)
         return self._buffers
 
-    def info_names(self) -> set[Any]:
-        return set(chain(*self._ask("info_names")))
+    def info_names(self) -> dict[str, bool]:
+        return dict(chain(*(names.items() for names in self._ask("info_names"))))
 
     def settle(self) -> None:
         if self._broken:
@@ -98,16 +100,19 @@ class Pool:
         self._ask("set_attr", name, values)
 
     def close(self) -> None:
-        if problems := self._stop():
+        if problems := self._stop(self._timeout):
             raise HostEnvError(" ".join(problems))
 
-    def _stop(self) -> list[str]:
+    def _stop(self, patience: float = _PATIENCE_SECONDS) -> list[str]:
         """Let the workers close their envs and exit, and return what went wrong."""
         handles, self._handles = self._handles, []
         try:
             for handle in handles:
                 handle.hang_up()
-            return list(filter(None, (handle.await_exit(self._timeout) for handle in handles)))
+            running, patience = handles, min(patience, self._timeout)
+            while running:
+                running = [h for h in running if not h.has_ended(self._timeout, patience)]
+            return [handle.problem for handle in handles if handle.problem]
         finally:
             # Only a Ctrl-C leaves one running here.
             for handle in handles:

@@ -50,8 +50,8 @@ class ReadyVector:
         self.buffers = Buffers(plan, bytearray(plan.nbytes))
         return self.buffers
 
-    def info_names(self) -> set[Any]:
-        return self.buffers.info_names
+    def info_names(self) -> dict[str, bool]:
+        return self.buffers.info_names()
 
     def settle(self) -> None:
         pass

@@ -29,8 +29,8 @@ class Runner(Protocol):
 
     def attach(self, plan: Plan) -> Buffers: ...
 
-    def info_names(self) -> set[Any]:
-        """Return the keys of the infos so far, if any info crosses into JAX."""
+    def info_names(self) -> dict[str, bool]:
+        """Return the infos' keys so far, if any crosses into JAX, and which hold one number."""
 
     def settle(self) -> None:
         """Wait until nothing that an interrupted command started still uses the buffers."""

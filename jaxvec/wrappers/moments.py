@@ -40,13 +40,14 @@ class Moments(Struct):
 
     def centered_on(self, batch: PyTree) -> "Moments":
         """With nothing counted yet, start the mean at the data, so that no digits are lost."""
-        usable = countable(batch)
-        is_blank = (self.count.value == 0) & usable.any()
 
         def center(x: jax.Array, mean: Sum) -> Sum:
-            x = lax.stop_gradient(x.astype(mean.value.dtype))
-            largest = select(usable, x, jnp.full_like(x, jnp.finfo(x.dtype).min)).max(0)
-            return Sum(jnp.where(is_blank, largest, mean.value), mean.error)
+            x, pivot = lax.stop_gradient(x.astype(mean.value.dtype)), mean.value
+            # An ordinary number is preferred, so that one wild lane cannot shut the others out.
+            for suits in (jnp.isfinite(x), abs(x) < _limit(len(x))):
+                largest = jnp.where(suits, x, jnp.finfo(x.dtype).min).max(0)
+                pivot = jnp.where(suits.any(0) & (self.count.value == 0), largest, pivot)
+            return Sum(pivot, mean.error)
 
         return self.replace(mean=jax.tree.map(center, batch, self.mean))
 
@@ -74,15 +75,16 @@ class Moments(Struct):
 
 def countable(batch: PyTree) -> jax.Array:
     """Say which lanes hold no NaN, and no number so large that a sum of squares could overflow."""
-    flags = [(abs(x.astype(float)) < _limit()).reshape(len(x), -1) for x in jax.tree.leaves(batch)]
+    flags = [
+        (abs(x.astype(float)) < _limit(len(x))).reshape(len(x), -1) for x in jax.tree.leaves(batch)
+    ]
     # A few columns are joined sooner than they are reduced.
     columns = (x.T if x.shape[1] <= _FEW_COLUMNS else [x.all(1)] for x in flags)
     return reduce(jnp.logical_and, chain(*columns), jnp.ones(len(flags[0]), bool))
 
 
-def _limit() -> float:
-    # About 10^14 in float32. It leaves room for 2^30 lanes.
-    return math.sqrt(float(np.finfo(jnp.result_type(float)).max) / 2**33)
+def _limit(lanes: int) -> float:
+    return math.sqrt(float(np.finfo(jnp.result_type(float)).max) / 8 / lanes)
 
 
 def _summarize(gaps: list[jax.Array], mask: jax.Array, counted: jax.Array) -> Summary:
@@ -101,7 +103,7 @@ def _summarize(gaps: list[jax.Array], mask: jax.Array, counted: jax.Array) -> Su
         # The digits that this difference loses matter only while the batch outweighs the past.
         spreads = [jnp.maximum(x - mean**2, 0) for x, mean in zip(squares, means, strict=True)]
         is_sound = (counted >= added / 16) & reduce(
-            jnp.logical_and, ((added * x < _limit() ** 2 / 2).all() for x in squares)
+            jnp.logical_and, ((added * x < _limit(len(mask)) ** 2 / 2).all() for x in squares)
         )
 
         summary = varying.alike((added, means, spreads), axes)

@@ -213,7 +213,8 @@ class Monitor(Wrapper):
         if (total := step_total(self.env, ts, name)) is None:
             raise ValueError(
                 f"Monitor cannot total info[{name!r}] over the steps that ActionRepeat takes, "
-                "because a wrapper between them replaces it. Put that wrapper under ActionRepeat."
+                "because a wrapper between them changes that entry or builds a new TimeStep. Put "
+                "that wrapper under ActionRepeat, or have it change only the rest, with ts.replace."
             )
         return total
 
@@ -256,7 +257,8 @@ def last_value(info: Info, name: str, scalar: bool = False, user: str = "Monitor
 
     def mark(x: jax.Array) -> jax.Array:
         is_real = jnp.issubdtype(x.dtype, jnp.floating)
-        return select(reported, x, jnp.full_like(x, jnp.nan)) if is_real else x
+        # Such a lane holds 0, unless a wrapper has filled it in.
+        return select(reported, x, jnp.where(x == 0, jnp.nan, x)) if is_real else x
 
     return jax.tree.map(mark, value)
 

@@ -91,6 +91,8 @@ class NormalizeObservation(_Normalizer):
         def scale(mean: Any, var: Any, x: Any) -> Any:
             if mean is None:
                 return x
+            if isinstance(mean, dict | tuple):
+                return _map_parts(scale, mean, var, x)
             x, shape = jnp.asarray(x), jnp.shape(mean)
             if x.shape[max(x.ndim - len(shape), 0) :] != shape:
                 raise ValueError(
@@ -100,7 +102,7 @@ class NormalizeObservation(_Normalizer):
             return _standardize(x, jnp.asarray(mean, float), jnp.asarray(var, float), limit)
 
         mean, var, _ = parts_of(stats)
-        return jax.tree.map(scale, mean, var, obs, is_leaf=lambda node: node is None)
+        return scale(mean, var, obs)
 
     def start(self, request: Request) -> ResetResult:
         if self.is_frozen and self.is_blank and not request.draft:
@@ -208,6 +210,15 @@ def step_unscaled(env: VecEnv, state: State, action: PyTree) -> tuple[State, Tim
     state, ts = env.step(replace_nodes(state, NormalizeRewardState, attach), action)
     meter = find(state, _MeteredState)
     return replace_nodes(state, _MeteredState, detach), ts, meter.unscaled if meter else ts.reward
+
+
+def _map_parts(fn: Any, mean: Any, var: Any, obs: Any) -> Any:
+    """Unlike JAX, take any mapping for a dict and a list for a tuple, as host envs may give."""
+    if isinstance(mean, tuple):
+        return tuple(fn(*parts) for parts in zip(mean, var, obs, strict=True))
+    if not isinstance(obs, Mapping) or obs.keys() != mean.keys():
+        raise ValueError(f"These statistics are for a dict with the keys {list(mean)}.")
+    return {key: fn(mean[key], var[key], part) for key, part in obs.items()}
 
 
 def _standardize(x: jax.Array, mean: jax.Array, var: jax.Array, limit: Any) -> jax.Array:

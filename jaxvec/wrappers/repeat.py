@@ -27,6 +27,9 @@ class ActionRepeat(Wrapper):
     Each info has the last value that was reported.
     """
 
+    # The infos that pass through it, which are known once it has been traced.
+    info_names = frozenset[str]()
+
     def __init__(self, env: VecEnv, repeats: int) -> None:
         super().__init__(env)
         env.backend.require_lane_control("ActionRepeat")
@@ -54,6 +57,7 @@ class ActionRepeat(Wrapper):
 
         nothing = zeros_like(jax.eval_shape(advance, state, active)[1])
         state, ts = jax.lax.fori_loop(0, self.repeats, repeat, varying.alike((state, nothing)))
+        self.info_names = frozenset(ts.info)
         return state, ts.replace(last_info=dict(ts.info))
 
 
@@ -63,12 +67,11 @@ def step_total(env: VecEnv, ts: TimeStep, name: str) -> jax.Array | None:
     if isinstance(ts, RepeatedStep):
         if name in ts.last_info:
             return ts.totals[name] if value is ts.last_info[name] else None
-    elif any(isinstance(layer, ActionRepeat) for layer in env.layers()):
+    elif any(isinstance(x, ActionRepeat) and name in x.info_names for x in env.layers()):
         return None
     if not is_array(value) or is_key(value) or jnp.iscomplexobj(value):
         return None
-    value, reported = jnp.asarray(value, float), reported_lanes(ts.info, name)
-    return value if reported is None else select(reported, value, jnp.zeros_like(value))
+    return jnp.asarray(value, float)
 
 
 def _latest(past: Info, info: Info) -> Info:

@@ -14,7 +14,7 @@ from jaxvec.core import Request, ResetResult, TimeStep, VecEnv, Wrapper, check_v
 from jaxvec.core.bounds import rely_on_bounds
 from jaxvec.core.results import as_observation
 from jaxvec.support.arguments import check_real
-from jaxvec.support.layout import leaves, map_space
+from jaxvec.support.layout import has_box, leaves, map_space
 from jaxvec.support.pytrees import describe, is_traced
 from jaxvec.wrappers.boxes import bounds, map_boxes
 
@@ -148,7 +148,7 @@ def _rescale(source: Box, target: Box, value: jax.Array) -> jax.Array:
 
 def rely_on_sizes(wrapper: Wrapper, space: Space) -> None:
     """A one-hot vector has room only for the values that the space declares."""
-    if not any(leaves(space, map_space(lambda leaf, _: isinstance(leaf, Box), space))):
+    if not has_box(space):
         rely_on_bounds(wrapper, "observation", "Declare the largest space that any lane needs.")
 
 

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -62,6 +64,31 @@ def test_a_limit_that_is_counted_in_done_is_a_truncation():
     ours, theirs = (play(jv.from_gymnax(env, params), 120)[2] for env in (OldStyle(), native))
     assert_close(ours, theirs)
     assert (ours.truncated & ~ours.terminated).any() and (ours.truncated & ours.terminated).any()
+
+
+def test_an_env_ends_when_its_own_done_says_whatever_its_params_are():
+    class Params(NamedTuple):
+        max_steps_in_episode: int = 5
+
+    native, usual = gymnax.make("Pendulum-v1")
+
+    class Early(type(native)):
+        def reset_env(self, key, params):
+            return super().reset_env(key, usual)
+
+        def step_env(self, key, state, action, params):
+            obs, state, reward, _, info = super().step_env(key, state, action, usual)
+            return obs, state, reward, state.time >= params.max_steps_in_episode - 1, info
+
+        def action_space(self, params):
+            return native.action_space(usual)
+
+        def observation_space(self, params):
+            return native.observation_space(usual)
+
+    states, _, ts = play(jv.from_gymnax(Early(), Params()), 9)
+    np.testing.assert_array_equal(ts.truncated, states.time == 3)
+    assert not ts.terminated.any()
 
 
 def test_params_that_move_the_bounds_are_refused_under_a_wrapper_that_read_them():

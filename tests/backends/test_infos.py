@@ -91,7 +91,7 @@ def test_a_misspelt_key_is_an_error_that_lists_the_envs(workers, limit):
 
 
 def test_a_rare_key_works_and_one_that_never_comes_is_a_warning():
-    infos = [{"score": 1}] * 29 + [{"score": 1, "bonus": 7, "scores": 1}]
+    infos = [{"score": 1, "bonus_1": "text"}] * 29 + [{"score": 1, "bonus": 7, "scores": 1}]
     env = teller(*infos, info_keys=["bonus", "score", "scores"])
     _, ts = play(jv.Monitor(env, reward_key="bonus"), 32)
     assert ts.info["episode"]["r"][ts.done].tolist() == [0] * 7 + [7]
@@ -272,3 +272,22 @@ def test_a_pure_envs_odd_result_is_named(model, message):
         jv.vectorize(model, 2).reset(0)
     with pytest.raises(jv.EnvCheckError, match=message):
         jv.check_env(model)
+
+
+def test_a_monitor_reads_what_a_wrapper_filled_in_or_added():
+    class Fills(jv.Wrapper):
+        def advance(self, state, action, active):
+            state, ts = self.env.advance(state, action, active)
+            info = ts.info | {"level": jnp.full(1, 5.0), "bonus": jnp.ones(1)}
+            return state, jv.TimeStep(ts.obs, ts.reward, ts.terminated, ts.truncated, info)
+
+    def episode(env, **keys):
+        _, ts = play(jv.Monitor(Fills(env), **keys), 4)
+        return jax.tree.map(lambda x: x[-1, 0], ts.info["episode"])
+
+    env = teller({}, {"level": 5}, {}, {}, info_keys="level")
+    assert episode(env, sum_keys="level")["level"] == 20
+    assert episode(env, info_keys="level")["level"] == 5
+    assert episode(jv.ActionRepeat(env, 2), sum_keys="bonus")["bonus"] == 2
+    with pytest.raises(ValueError, match="new TimeStep"):
+        episode(jv.ActionRepeat(env, 2), sum_keys="level")

@@ -71,6 +71,24 @@ def test_a_fault_names_its_lane_and_leaves_nothing(fault, message):
         assert play(env, 2)[1].obs[-1].tolist() == [2] * 4
 
 
+def test_many_hung_workers_are_given_up_together():
+    env = jv.from_gym(partial(Faulty, "hang"), 6, workers=6, timeout=2)
+    state, _ = env.step(env.reset(0)[0], [0] * 6)
+    started = time.monotonic()
+    with pytest.raises(jv.HostEnvError, match="no answer"):
+        env.step(state, [1] * 6)
+    assert time.monotonic() - started < 11  # One after another, they would take 12 seconds.
+
+
+def test_an_env_can_be_made_while_its_module_is_imported(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium, jaxvec\nfrom host_envs import Counter\n"
+        "gymnasium.register('Mine-v0', 'mine:Counter')\nenv = jaxvec.from_gym('Mine-v0', workers=0)"
+    )
+    code = "import signal; signal.alarm(60); import mine; print(mine.env.get_attr('length'))"
+    assert start_script(tmp_path, code).communicate()[0] == "(3,)\n"
+
+
 def test_a_killed_worker_is_reported():
     with pool() as env:
         state, _ = env.reset(0)

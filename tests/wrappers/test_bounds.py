@@ -86,6 +86,20 @@ def test_a_discrete_range_that_moves_is_not_clamped_sampled_or_flattened():
             jax.jit(lambda n, use=use: use(jv.vectorize(Dial(n), 1)))(5)
 
 
+def test_a_box_that_moves_leaves_the_discrete_parts_clamped():
+    class Mixed(Dial):
+        reach: float = 1.0
+        observation_space = Discrete(3)
+        action_space = property(lambda self: Dict(u=Box(-self.reach, self.reach), k=Discrete(3)))
+
+        def step(self, key, state, action):
+            return super().step(key, state, action["k"])
+
+    env = jv.vectorize(Mixed(), 1)
+    state, _ = env.reset(0, fields={"reach": [5.0]})
+    assert jax.jit(env.step)(state, {"u": jnp.zeros((1, 1)), "k": jnp.array([9])})[1].obs == 2
+
+
 class Strict(host_envs.Counter):
     def __init__(self, space):
         super().__init__()

@@ -1,5 +1,7 @@
 """Statistics of several runs, lent to another batch, kept in files, and fed bad numbers."""
 
+from collections import OrderedDict
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -234,7 +236,7 @@ def test_apply_scales_one_observation_or_a_batch_as_the_wrapper_does():
     stats = jv.NormalizeObservation.stats(state)
     for pick in (lambda x: x, lambda x: np.asarray(x[1]), lambda x: x[None]):
         obs, expected = jax.tree.map(pick, (action, ts.obs))
-        scaled = jv.NormalizeObservation.apply(stats, obs, clip=1)
+        scaled = jv.NormalizeObservation.apply(stats, OrderedDict(obs), clip=1)
         chex.assert_trees_all_close(scaled, expected, atol=1e-6)
     with pytest.raises(ValueError, match=r"shape \(2,\), got \(3, 1\)"):
         jv.NormalizeObservation.apply(stats, action | {"x": np.zeros((3, 1))})
@@ -276,3 +278,30 @@ def test_a_bad_save_keeps_the_old_file_and_a_bad_file_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(ValueError, match=r"stats\.npz does not hold statistics"):
         jv.load_stats(path)
+
+
+def test_a_wrapper_that_steps_as_it_starts_can_be_reset_with_a_state(backend):
+    class Fires(jv.Wrapper):
+        def start(self, request):
+            return self.fire(self.env.start(request)[0], jnp.ones(self.num_envs, bool))
+
+        def restart(self, state, mask, request):
+            return self.fire(self.env.restart(state, mask, request)[0], mask)
+
+        def fire(self, state, mask):
+            state, ts = self.env.advance(state, jnp.ones(self.num_envs, int), mask)
+            return state, ts.obs, ts.info
+
+    env = Fires(build(backend))
+    state, ts = env.reset(0, state=env.reset(0)[0])
+    assert (ts.obs, env.step(state, [0])[1].obs) == (1, 2)
+
+
+def test_a_feature_that_is_always_huge_shuts_no_lane_out():
+    def show(count):
+        return jnp.stack([count, 0 * count + 1e25])
+
+    env = jv.TransformObservation(build("pure", num_envs=2), show, Box(0, np.inf, (2,)))
+    state, ts = play(jv.NormalizeObservation(env), 3)
+    assert jv.NormalizeObservation.stats(state)["count"] == 10
+    assert not ts.obs[..., 1].any() and ts.obs[..., 0].min() < 0
