@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent
 PYTEST = "pytest -n auto --dist worksteal"
 LIGHT = f"{PYTEST} --ignore tests/adapters --ignore tests/exports/with_torch"
 CONTRACT = "tests/core/test_contract.py tests/core/test_episodes.py"
+UNTUNED = "tests/core tests/exports tests/loops tests/sharding tests/stored"
 API = "python docs/write_api.py"
 DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 
@@ -26,7 +27,7 @@ TASKS = {
         [
             f"{PYTEST} -q --setting users {CONTRACT} -m 'not slow'",
             f"{PYTEST} -q --setting future {CONTRACT} -m 'not slow'",
-            f"{LIGHT} --setting untuned --ignore tests/compiler -m 'not slow and not tuning'",
+            f"{LIGHT} --setting untuned {UNTUNED} -m 'not slow and not tuning'",
         ],
     ),
     "fuzz": ("test", ["python tests/compiler/fuzz/fuzz.py"]),
