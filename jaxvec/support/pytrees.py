@@ -213,7 +213,7 @@ def replace_in_order(value: Any, kind: type[T], fn: Callable[[T], Any]) -> Any:
         twin.update((key, replace_in_order(part, kind, fn)) for key, part in value.items())
         return twin
     parts, structure = children(value)
-    if jax.tree_util.treedef_is_leaf(structure):
+    if jax.tree_util.all_leaves([value]):
         return value
     return structure.unflatten(replace_in_order(part, kind, fn) for part in parts)
 

@@ -290,6 +290,12 @@ def test_a_users_objects_arrive_as_given(make):
         assert repr(arrived) == repr(stages | {"hard": np.array(3, np.int32)})
 
 
+def test_lanes_do_not_share_an_empty_list(make):
+    env = make(Counter, 4)
+    env.set_attr("notes", {"seen": []})
+    assert len({id(notes["seen"]) for notes in env.get_attr("notes")}) == 4
+
+
 def test_derived_seeds_fit_an_int32(make):
     env = make(Counter, 64)
     env.reset(0)
