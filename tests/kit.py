@@ -89,6 +89,12 @@ def build(backend, name="Counter", num_envs=1, autoreset="same_step", **fields):
     return jv.from_gym(factory, num_envs, workers=workers, info_keys="t", autoreset=autoreset)
 
 
+def envpool_cartpoles(num_envs, **settings):
+    import envpool  # It is slow to import, and few tests need it.
+
+    return envpool.make_gymnasium("CartPole-v1", num_envs=num_envs, **settings)
+
+
 def scan(env, state, actions):
     return jax.jit(lambda state, actions: jax.lax.scan(env.step, state, actions))(state, actions)
 

@@ -32,5 +32,5 @@ def test_it_can_be_sharded():
         return env.step(env.reset(0)[0], env.sample_action(0))[1]
 
     env = jv.vectorize(DoorKey(), 4)
-    mesh = jax.sharding.Mesh(jax.devices()[:2], ("lanes",))
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], ("lanes",))
     chex.assert_trees_all_equal(run(jv.shard(env, mesh)), run(env))

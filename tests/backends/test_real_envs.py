@@ -2,7 +2,6 @@
 
 import ale_py
 import chex
-import envpool
 import gym
 import gymnasium
 import host_envs
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
-from kit import lane, play, scan
+from kit import envpool_cartpoles, lane, play, scan
 
 import jaxvec as jv
 
@@ -141,7 +140,7 @@ def test_batched_simulators_keep_their_own_autoreset(kind):
     def make():
         if kind == "numpy":
             return gymnasium.make_vec("CartPole-v1", 4, "vector_entry_point")
-        return envpool.make_gymnasium("CartPole-v1", num_envs=4, seed=3)
+        return envpool_cartpoles(4, seed=3)
 
     env, theirs = jv.Monitor(jv.from_gym(make())), make()
     actions = draw_actions(env, 80)
@@ -177,7 +176,7 @@ def test_what_a_ready_vector_env_cannot_do_is_refused():
         with pytest.raises(jax.errors.JaxRuntimeError, match="an id or a factory"):
             jax.block_until_ready(play(Ender(jv.from_gym(source)), 2))
     with pytest.raises(ValueError, match="seeded only when it is made"):
-        jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2)).reset(0)
+        jv.from_gym(envpool_cartpoles(2)).reset(0)
 
 
 def test_ales_vector_env_takes_any_seed():
@@ -188,7 +187,7 @@ def test_ales_vector_env_takes_any_seed():
 
 
 def test_a_wrapped_envpool_needs_no_seed():
-    env = jv.Monitor(jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2)))
+    env = jv.Monitor(jv.from_gym(envpool_cartpoles(2)))
     jv.check_env(jv.FrameStack(env, 2), steps=5)
 
 

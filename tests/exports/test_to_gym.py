@@ -7,7 +7,6 @@ import sys
 from functools import cache, partial
 
 import chex
-import envpool
 import gymnasium
 import host_envs
 import jax
@@ -17,7 +16,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as vector_wrappers
-from kit import Counter, build, scan
+from kit import Counter, build, envpool_cartpoles, scan
 
 import jaxvec as jv
 from jaxvec.exports.packed.packer import Packer
@@ -244,7 +243,7 @@ def test_nested_spaces_and_kinds_of_array(arrays):
 
 
 def test_jax_arrays_on_a_device():
-    device = jax.devices()[1]
+    device = jax.devices("cpu")[1]
     env = started(counters("same_step"), arrays="jax", device=device)
     *arrays, info = [env.step(jnp.zeros(2, int)) for _ in range(3)][-1]
     for array in (*arrays, info["final_obs"], info["episode"]["r"], info["_episode"]):
@@ -253,7 +252,7 @@ def test_jax_arrays_on_a_device():
 
 
 def test_an_env_on_two_devices():
-    mesh = jax.make_mesh((2,), ("lanes",), devices=jax.devices()[:2])
+    mesh = jax.make_mesh((2,), ("lanes",), devices=jax.devices("cpu")[:2])
     env = started(jv.shard(jv.Monitor(build("pure", num_envs=2, length=2)), mesh))
     env.step(GO)[0][:] = 5
     obs, _, done, _, info = env.step(GO)
@@ -323,7 +322,7 @@ def test_a_host_env_can_be_reached_and_recovers_from_a_failure():
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_envpool_can_be_exported():
-    with jv.to_gym(jv.from_gym(envpool.make_gymnasium("CartPole-v1", num_envs=2))) as env:
+    with jv.to_gym(jv.from_gym(envpool_cartpoles(2))) as env:
         env.reset()
         assert env.step(GO)[-1]["elapsed_step"].tolist() == [1, 1]
 

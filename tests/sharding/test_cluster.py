@@ -1,6 +1,7 @@
 """Two real processes on the loopback interface."""
 
 import csv
+import os
 import pickle
 import socket
 import subprocess
@@ -19,11 +20,12 @@ from kit import gone
 def launched(script, arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
+    on_cpus = os.environ | {"JAX_PLATFORMS": "cpu"}
     with ExitStack() as stack:
         processes = []
         for index in range(2):
             command = [sys.executable, script, *map(str, arguments(address, index))]
-            process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=on_cpus)
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
         yield processes

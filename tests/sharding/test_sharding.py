@@ -23,7 +23,7 @@ COLLECTIVE = r"= (\S.*?) (all-gather|all-reduce|all-to-all|collective-permute|re
 def mesh_of(*sizes, kind=AxisType.Auto):
     names = ("data", "model")[: len(sizes)]
     return jax.make_mesh(
-        sizes, names, (kind,) * len(sizes), devices=jax.devices()[: np.prod(sizes)]
+        sizes, names, (kind,) * len(sizes), devices=jax.devices("cpu")[: np.prod(sizes)]
     )
 
 
