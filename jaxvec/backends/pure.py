@@ -176,7 +176,7 @@ class PureEnv(Backend, VecEnv):
 
     def _as_field(self, name: str, value: PyTree) -> PyTree:
         def convert(shared: Any, lanes: Any) -> jax.Array:
-            lanes = jnp.asarray(lanes) if is_traced(lanes) or is_key(lanes) else _array(lanes)
+            lanes = jnp.asarray(lanes) if is_traced(lanes) else _array(lanes)
             # Whole numbers given for a real field must not stop a later value from being real.
             is_real = jnp.issubdtype(jnp.result_type(shared), jnp.floating)
             return lanes.astype(float) if is_real and lanes.dtype.kind in "iu" else lanes

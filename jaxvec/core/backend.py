@@ -77,7 +77,10 @@ class Backend:
         raise self._lacks("set_attr", _HOST)
 
     def _lacks(self, name: str, needed: str) -> TypeError:
-        return TypeError(f"`{name}` needs {needed}, and this is {self!r}.")
+        return TypeError(f"`{name}` needs {needed}, and this is {self._described()}.")
+
+    def _described(self) -> str:
+        return "an env with only the four hooks" if type(self) is Backend else repr(self)
 
 
 def describe_batch(env: Any) -> str:

@@ -70,7 +70,7 @@ class Driver:
         self.action_space = _unshared(env.single_action_space)
         self.host = env.unwrapped if isinstance(env.unwrapped, HostEnv) else None
         self.lanes = HostLanes(self.host) if self.host else PureLanes(env)
-        self.reporter = Reporter(env, own_names, times_episodes=not four_values)
+        self.reporter = Reporter(env, self.host, own_names, times_episodes=not four_values)
         self.closed = self._has_started = False
         # The stepper's `quick_step`, while there is nothing more to a step than that.
         self.quick_step: Callable[[PyTree], Any] | None = None

@@ -19,9 +19,11 @@ _NO_INFOS: Any = {}, None, {}, None
 class Reporter:
     """With `times_episodes`, a monitor's `t` is the episode's seconds, not the export's."""
 
-    def __init__(self, env: VecEnv, own_names: Iterable[str], times_episodes: bool) -> None:
+    def __init__(
+        self, env: VecEnv, host: HostEnv | None, own_names: Iterable[str], times_episodes: bool
+    ) -> None:
         self.is_monitored = any(isinstance(layer, Monitor) for layer in env.layers())
-        self._host = env.unwrapped if isinstance(env.unwrapped, HostEnv) else None
+        self._host = host
         self._own_names, self._times_episodes = frozenset(own_names), times_episodes
         self._began = np.full(env.num_envs, time.perf_counter())
 

@@ -35,7 +35,7 @@ class Moments(Struct):
         return cls(*(jax.tree.map(Sum.of, stats[name]) for name in NAMES))
 
     def stats(self) -> dict[str, Any]:
-        parts = {"mean": self.mean, "var": self.var, "count": self.count}
+        parts = {name: getattr(self, name) for name in NAMES}
         return jax.tree.map(lambda part: part.value, parts, is_leaf=lambda x: isinstance(x, Sum))
 
     def centered_on(self, batch: PyTree) -> "Moments":

@@ -16,7 +16,7 @@ from jaxvec.compiler.internal.flags import any_of, list_set, row, set_row
 from jaxvec.compiler.internal.primitive import bind, tuned
 from jaxvec.compiler.internal.traces import trace
 from jaxvec.compiler.once import run_if
-from jaxvec.compiler.plain import fill_blanks
+from jaxvec.compiler.plain import Arrays, fill_blanks
 from jaxvec.support.pytrees import PyTree, select
 
 # Lanes computed at once: one AVX2 register of float32.
@@ -30,8 +30,6 @@ BLANK_WEIGHT = 20
 # Operations for each number of a result, where that is not about one.
 _WEIGHTS = dict.fromkeys(["random_bits", "random_split", "random_fold_in"], 100)
 _UNBOUNDED = {"while", "scan", "sort"}
-
-Arrays = list[jax.Array]
 
 
 def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old: PyTree) -> PyTree:

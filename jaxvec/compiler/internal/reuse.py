@@ -1,7 +1,7 @@
 """Tells whether two traces are the same program, so that a policy's loop is compiled once."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,9 +10,8 @@ import numpy as np
 from jax.extend import core
 
 from jaxvec.compiler.internal.traces import is_eager, trace
+from jaxvec.compiler.plain import Function
 from jaxvec.support.pytrees import PyTree
-
-Function = Callable[..., Any]
 
 _KEPT_LOOPS = 8
 

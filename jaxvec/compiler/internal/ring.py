@@ -10,8 +10,7 @@ from jaxvec.compiler import plain, varying
 from jaxvec.compiler.internal import kernel
 from jaxvec.compiler.internal.flags import row, set_row
 from jaxvec.compiler.internal.primitive import bind
-
-Arrays = list[jax.Array]
+from jaxvec.compiler.plain import Arrays
 
 # A kernel copies the rings, so larger ones are better written in place by a scatter.
 _MAX_COPIED = 4096
