@@ -66,6 +66,8 @@ def main():
     *commands, last = map(shlex.split, lines)
     # Otherwise the first of several processes would take most of a GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Packages are installed without bytecode, and each process would compile them again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:
         programs = set_up(extras)
         for program, *arguments in [*commands, last + chosen.arguments]:

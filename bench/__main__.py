@@ -6,7 +6,16 @@ import platform
 from importlib.metadata import version
 
 SUITES = ["pure", "policy", "resets", "stacks", "grids", "host", "exports"]
-ON_REQUEST = ["sizes", "interfaces", "adapters", "cluster", "soak", "accelerator"]
+ON_REQUEST = [
+    "sizes",
+    "interfaces",
+    "adapters",
+    "games",
+    "agents",
+    "cluster",
+    "soak",
+    "accelerator",
+]
 
 
 def main():

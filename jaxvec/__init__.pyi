@@ -2,9 +2,14 @@ from . import envs as envs
 from . import errors as errors
 from .adapters.from_brax import from_brax as from_brax
 from .adapters.from_gymnax import from_gymnax as from_gymnax
+from .adapters.from_jaxmarl import from_jaxmarl as from_jaxmarl
 from .adapters.from_jumanji import from_jumanji as from_jumanji
+from .adapters.from_navix import from_navix as from_navix
+from .adapters.from_pgx import from_pgx as from_pgx
 from .adapters.from_playground import from_playground as from_playground
+from .adapters.from_xminigrid import from_xminigrid as from_xminigrid
 from .backends.from_gym import from_gym as from_gym
+from .backends.from_pettingzoo import from_pettingzoo as from_pettingzoo
 from .backends.pure import vectorize as vectorize
 from .core import Env as Env
 from .core import Request as Request
@@ -33,6 +38,7 @@ from .support.pytrees import select as select
 from .support.pytrees import static as static
 from .testing import EnvCheckError as EnvCheckError
 from .testing import check_env as check_env
+from .wrappers.agents_as_lanes import AgentsAsLanes as AgentsAsLanes
 from .wrappers.discretize import DiscretizeAction as DiscretizeAction
 from .wrappers.discretize import DiscretizeObservation as DiscretizeObservation
 from .wrappers.episode import EpisodeWrapper as EpisodeWrapper
@@ -42,9 +48,9 @@ from .wrappers.monitor import Monitor as Monitor
 from .wrappers.normalize import NormalizeObservation as NormalizeObservation
 from .wrappers.normalize import NormalizeReward as NormalizeReward
 from .wrappers.repeat import ActionRepeat as ActionRepeat
-from .wrappers.repeat import StickyAction as StickyAction
 from .wrappers.stats_file import load_stats as load_stats
 from .wrappers.stats_file import save_stats as save_stats
+from .wrappers.sticky import StickyAction as StickyAction
 from .wrappers.time_limit import TimeLimit as TimeLimit
 from .wrappers.transform import ClipAction as ClipAction
 from .wrappers.transform import ClipReward as ClipReward

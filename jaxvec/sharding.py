@@ -40,7 +40,8 @@ def shard(env: E, mesh: Mesh | None = None, axis: str | Sequence[str] | None = N
         raise ValueError(f"Say which of the mesh's axes {mesh.axis_names} holds the lanes: axis=.")
     axes = mesh.axis_names if axis is None else tuple(np.atleast_1d(axis).tolist())
     check_names(axes, mesh.axis_names, "mesh axis")
-    return env.placed(Spread(mesh, axes, env.num_envs))
+    sizes = frozenset(layer.num_envs for layer in env.layers())
+    return env.placed(Spread(mesh, axes, env.unwrapped.num_envs, sizes).resized(env.num_envs))
 
 
 def _default_mesh(axis: Any) -> Mesh:
@@ -53,8 +54,12 @@ def _default_mesh(axis: Any) -> Mesh:
 class Spread(Placement):
     """Consecutive lanes form a block, and each place along `axes` holds one block."""
 
-    def __init__(self, mesh: Mesh, axes: tuple[str, ...], num_envs: int) -> None:
+    def __init__(
+        self, mesh: Mesh, axes: tuple[str, ...], num_envs: int, sizes: frozenset[int]
+    ) -> None:
         self.users_mesh, self.axes, self.num_envs = mesh, axes, num_envs
+        # The number of lanes of each of the stack's layers.
+        self.sizes = sizes | {num_envs}
         self.mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * mesh.devices.ndim)
         # With a callback in it, a program may name devices through only one mesh: the user's.
         self._inner_mesh = self.mesh.abstract_mesh if mesh.explicit_axes else self.mesh
@@ -63,11 +68,14 @@ class Spread(Placement):
         self.label = f", shards={self.blocks}"
         self.processes = len({device.process_index for device in mesh.devices.flat})
         if spare := num_envs % self.blocks:
-            sizes = [n for n in (num_envs - spare, num_envs - spare + self.blocks) if n]
+            nearest = [n for n in (num_envs - spare, num_envs - spare + self.blocks) if n]
             raise ValueError(
                 f"{num_envs} lanes do not divide among {self.blocks} devices. "
-                f"Make the env with num_envs={' or '.join(map(str, sizes))}."
+                f"Make the env with num_envs={' or '.join(map(str, nearest))}."
             )
+
+    def resized(self, num_envs: int) -> "Spread":
+        return Spread(self.users_mesh, self.axes, num_envs, self.sizes)
 
     def entry(self, fn: Callable[..., Any], *, tune: bool = False) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -196,7 +204,7 @@ class Spread(Placement):
 
     def _spec(self, leaf: jax.Array, axes: tuple[str, ...]) -> P:
         # This sets only a layout, so taking some other array for one of lanes changes no value.
-        return P(axes) if jnp.shape(leaf)[:1] == (self.num_envs,) else P()
+        return P(axes) if jnp.ndim(leaf) and len(leaf) in self.sizes else P()
 
     def _constrain(self, leaf: jax.Array) -> jax.Array:
         layout = NamedSharding(self._inner_mesh, self._spec(leaf, self.axes))

@@ -32,14 +32,28 @@ class Counter(gymnasium.Env):
         return np.float32(self.t), 1, self.t >= self.length, False, {"t": self.t}
 
 
+def pay(space, amount):
+    """Return a reward of this space, in which no two numbers are alike."""
+    if isinstance(space, Dict):
+        return {key: pay(part, amount - i) for i, (key, part) in enumerate(space.items())}
+    return amount * np.arange(1, space.low.size + 1, dtype=np.float32).reshape(space.shape)
+
+
+def reward_space(parts):
+    """No parts are one number, an int is a vector, and a tuple is a dict of those."""
+    if isinstance(parts, tuple):
+        return Dict([(key, reward_space(own)) for key, own in zip("za", parts, strict=True)])
+    return Box(-np.inf, np.inf, () if parts is None else (parts,))
+
+
 class Echo(gymnasium.Env):
     """A counter whose observation and reward also show the action."""
 
     observation_space = Box(-8, 8, (2,), np.float32)
     action_space = Box(-1, 1, (1,), np.float32)
 
-    def __init__(self, length=3):
-        self.length = length
+    def __init__(self, length=3, parts=None):
+        self.length, self.reward_space = length, reward_space(parts)
 
     def reset(self, *, seed=None, options=None):
         self.t = 0
@@ -48,7 +62,8 @@ class Echo(gymnasium.Env):
     def step(self, action):
         self.t += 1
         obs = np.array([self.t + 0.25, action[0]], np.float32)
-        return obs, self.t + float(action[0]), self.t >= self.length, False, {"t": self.t}
+        reward = pay(self.reward_space, self.t + float(action[0]))
+        return obs, reward, self.t >= self.length, False, {"t": self.t}
 
 
 NESTED = Dict(

@@ -28,8 +28,13 @@ class Counter(jv.Env):
 
 class Echo(jv.Env):
     length: int = 3
+    parts: object = jv.static(None)
     observation_space = host_envs.Echo.observation_space
     action_space = host_envs.Echo.action_space
+
+    @property
+    def reward_space(self):
+        return host_envs.reward_space(self.parts)
 
     def reset(self, key):
         return 0, jnp.array([0.25, 0.25]), {"t": 0.0}
@@ -37,7 +42,8 @@ class Echo(jv.Env):
     def step(self, key, state, action):
         t = (state + 1).astype(float)
         obs = jnp.array([t + 0.25, action[0]])
-        return state + 1, obs, t + action[0], state + 1 >= self.length, False, {"t": t}
+        reward = host_envs.pay(self.reward_space, t + action[0])
+        return state + 1, obs, reward, state + 1 >= self.length, False, {"t": t}
 
 
 class Dice(jv.Env):

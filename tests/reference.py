@@ -14,18 +14,27 @@ from kit import Echo
 
 import jaxvec as jv
 from jaxvec.backends.pure import PureEnv
+from jaxvec.support.layout import map_space
 
 LENGTHS = [1, 3, 5]
 STEP = None
 SCRIPT = [STEP] * 4 + [[True, False, True]] + [STEP] * 6 + [[False, True, False]] + [STEP] * 3
 
 
+def added(total, reward):
+    return reward if total is None else jax.tree.map(np.add, total, reward)
+
+
+def each_part(fn):
+    return partial(jax.tree.map, fn)
+
+
 class Repeat(gymnasium.Wrapper):
     def step(self, action):
-        total = 0.0
+        total = None
         for _ in range(3):
             obs, reward, terminated, truncated, info = self.env.step(action)
-            total += reward
+            total = added(total, reward)
             if terminated or truncated:
                 break
         return obs, total, terminated, truncated, info
@@ -33,17 +42,21 @@ class Repeat(gymnasium.Wrapper):
 
 class Tally(gymnasium.Wrapper):
     def reset(self, **arguments):
-        self.episode = np.zeros(2)
+        self.episode = None
         return self.env.reset(**arguments)
 
     def step(self, action):
         *results, info = self.env.step(action)
-        self.episode = self.episode + np.array([results[1], 1])
+        self.episode = added(self.episode, (results[1], 1))
         return *results, info | {"episode": self.episode}
 
 
-def frozen_stats(shape):
-    return {"mean": np.full(shape, 0.5), "var": np.full(shape, 4.0), "count": 10}
+def filled(space, value):
+    return map_space(lambda leaf, _: np.full(leaf.shape, value), space)
+
+
+def frozen_stats(space):
+    return {"mean": filled(space, 0.5), "var": filled(space, 4.0), "count": 10}
 
 
 def unbounded(space):
@@ -99,15 +112,15 @@ WRAPPERS = {
         obs_is_small,
     ),
     "NormalizeObservation": Pair(
-        lambda e: jv.NormalizeObservation(e, frozen_stats(e.single_observation_space.shape), True),
+        lambda e: jv.NormalizeObservation(e, frozen_stats(e.single_observation_space), True),
         lambda e: gw.TransformObservation(
             e, lambda x: (x - 0.5) / 2, unbounded(e.observation_space)
         ),
         obs_is_box,
     ),
     "NormalizeReward": Pair(
-        lambda e: jv.NormalizeReward(e, stats=frozen_stats(()), frozen=True),
-        lambda e: gw.TransformReward(e, lambda r: r / 2),
+        lambda e: jv.NormalizeReward(e, stats=frozen_stats(e.single_reward_space), frozen=True),
+        lambda e: gw.TransformReward(e, each_part(lambda r: r / 2)),
     ),
     "FrameStack": Pair(lambda e: jv.FrameStack(e, 3), lambda e: gw.FrameStackObservation(e, 3)),
     "ActionRepeat": Pair(lambda e: jv.ActionRepeat(e, 3), Repeat),
@@ -121,7 +134,10 @@ WRAPPERS = {
     "StickyAction": Pair(
         lambda e: jv.StickyAction(e, 1 - 1e-7), lambda e: gw.StickyAction(e, 1 - 1e-7)
     ),
-    "ClipReward": Pair(lambda e: jv.ClipReward(e, 0.5, 2.5), lambda e: gw.ClipReward(e, 0.5, 2.5)),
+    "ClipReward": Pair(
+        lambda e: jv.ClipReward(e, 0.5, 2.5),
+        lambda e: gw.TransformReward(e, each_part(lambda r: np.clip(r, 0.5, 2.5))),
+    ),
     "FlattenObservation": Pair(jv.FlattenObservation, gw.FlattenObservation),
     "TimeAwareObservation": clock_pair(),
     "TransformObservation": Pair(
@@ -135,8 +151,8 @@ WRAPPERS = {
         action_is_box,
     ),
     "TransformReward": Pair(
-        lambda e: jv.TransformReward(e, lambda r: r / 10),
-        lambda e: gw.TransformReward(e, lambda r: r / 10),
+        lambda e: jv.TransformReward(e, each_part(lambda r: r / 10)),
+        lambda e: gw.TransformReward(e, each_part(lambda r: r / 10)),
     ),
 }
 
@@ -146,19 +162,21 @@ class Lane:
 
     def __init__(self, env, mode):
         self.env, self.mode, self.episodes = env, mode, []
+        self.nothing = {"terminated": False, "truncated": False, "valid": False}
+        self.nothing["reward"] = filled(env.unwrapped.reward_space, 0)
         self.open()
 
     def open(self):
         obs, info = self.env.reset()
         self.over = False
         self.now = {"obs": obs, "final_obs": obs, "first": True, "t": info["t"]}
-        self.now |= {"reward": 0, "terminated": False, "truncated": False, "valid": False}
+        self.now |= self.nothing
 
     def step(self, action):
         if self.over and self.mode == "next_step":
             self.open()
         elif self.over:
-            self.now |= {"reward": 0, "terminated": False, "truncated": False, "valid": False}
+            self.now |= self.nothing
         else:
             obs, reward, terminated, truncated, info = self.env.step(action)
             self.over = terminated or truncated
@@ -172,17 +190,17 @@ class Lane:
             self.now |= result
 
 
-def make_echoes(backend, mode, lengths):
+def make_echoes(backend, mode, lengths, parts=None):
     if backend == "pure":
-        return jv.vectorize(Echo(), len(lengths), autoreset=mode)
-    factories = [partial(host_envs.Echo, length) for length in lengths]
+        return jv.vectorize(Echo(parts=parts), len(lengths), autoreset=mode)
+    factories = [partial(host_envs.Echo, length, parts) for length in lengths]
     workers = 2 if backend == "pool" else 0
     return jv.from_gym(factories, workers=workers, info_keys="t", autoreset=mode)
 
 
-def check_against_model(env, names, lengths, script):
+def check_against_model(env, names, lengths, script, parts=None):
     """Run `script`, in which None is a step and a list is a `reset_where` mask, on both sides."""
-    models, mode = [host_envs.Echo(length) for length in lengths], env.autoreset
+    models, mode = [host_envs.Echo(length, parts) for length in lengths], env.autoreset
     arguments = {"fields": {"length": lengths}} if isinstance(env, PureEnv) else {}
     for pair in (WRAPPERS[name] for name in names):
         if pair.suits(env):
@@ -215,12 +233,25 @@ def check_against_model(env, names, lengths, script):
     if "Monitor" in names:
         stats = jv.Monitor.stats(state)
         assert stats["count"] == len(episodes)
-        means = np.mean(episodes, 0) if episodes else [np.nan, np.nan]
-        np.testing.assert_allclose([stats["mean_return"], stats["mean_length"]], means, 1e-5, 1e-5)
+        rows = episodes or [(filled(env.single_reward_space, np.nan), np.nan)]
+        means = jax.tree.map(lambda column: column.mean(0), stacked(rows))
+        assert_same((stats["mean_return"], stats["mean_length"]), means, "The means")
+
+
+def stacked(rows):
+    return jax.tree.map(lambda *column: np.array(column, float), *rows)
+
+
+def assert_same(actual, expected, name):
+    def compare(ours, theirs):
+        np.testing.assert_allclose(
+            np.asarray(ours, float), theirs, 1e-5, 1e-5, err_msg=name, strict=True
+        )
+
+    jax.tree.map(compare, actual, expected)
 
 
 def _compare(ts, lanes):
     for name in lanes[0].now:
         actual = ts.obs_info["t"] if name == "t" else getattr(ts, name)
-        expected = np.array([model.now[name] for model in lanes], float)
-        np.testing.assert_allclose(np.asarray(actual, float), expected, 1e-5, 1e-5, err_msg=name)
+        assert_same(actual, stacked([model.now[name] for model in lanes]), name)

@@ -1,28 +1,36 @@
 """A brax env as an `Env`."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box
 
-from jaxvec.adapters.common import ImportedEnv, Spaces, box, check_kind, raw_key, without
+from jaxvec.adapters.common import (
+    ImportedEnv,
+    Spaces,
+    as_picture,
+    raw_key,
+    traced_once,
+    unbounded,
+    without,
+)
 from jaxvec.core import Env, ResetResult
 from jaxvec.support import extras
+from jaxvec.support.doors import check_door
 from jaxvec.support.pytrees import static
+
+_EXAMPLE = 'jv.from_brax(brax.envs.create("ant"))'
 
 
 def from_brax(env: Any) -> Env:
     """Return a brax env, without its autoreset and batching. Its other wrappers stay."""
+    check_door("from_brax", env, ("reset", "step", "action_size"), _EXAMPLE)
     with extras.needs("brax"):
-        from brax.envs import Env as Base
         from brax.envs.wrappers import training
 
-    check_kind("from_brax", env, Base, 'jv.from_brax(brax.envs.create("ant"))')
     refuse_batched_models(env, training.DomainRandomizationVmapWrapper)
     env = without(env, (training.AutoResetWrapper, training.VmapWrapper), "env")
     return BraxEnv.of(env, training.EpisodeWrapper)
@@ -33,16 +41,15 @@ class BraxEnv(ImportedEnv):
 
     # That of the `EpisodeWrapper` in `env`, if it has one.
     episode_length: int | None = static()
-    # A physics engine takes seconds to trace, and the engine traces an env several times. These
-    # are jitted, so they are traced once, and only a copy of the state's dicts is changed.
+    # These are jitted, so only a copy of the state's dicts is changed.
     reset_env: Any = static()
     step_env: Any = static()
 
     @classmethod
     def of(cls, env: Any, limiter: type) -> "BraxEnv":
-        reset, step = (jax.jit(partial(method)) for method in (env.reset, env.step))
+        reset, step = traced_once(env.reset), traced_once(env.step)
         obs = jax.eval_shape(reset, jax.random.PRNGKey(0)).obs
-        spaces = Spaces(_unbounded(obs), Box(-1, 1, (env.action_size,), np.float32))
+        spaces = Spaces(unbounded(obs), Box(-1, 1, (env.action_size,), np.float32))
         return cls(env, spaces, episode_length(env, limiter), reset, step)
 
     def reset(self, key: jax.Array) -> ResetResult:
@@ -57,6 +64,10 @@ class BraxEnv(ImportedEnv):
             terminated &= state.info["truncation"] == 0
             truncated = state.info["steps"] >= self.episode_length
         return state, state.obs, state.reward, terminated, truncated, dict(state.metrics)
+
+    def render(self, state: Any) -> np.ndarray:
+        # brax draws its physics' state, and Playground the whole one.
+        return as_picture(self.env.unwrapped.render([getattr(state, "pipeline_state", state)])[0])
 
 
 def episode_length(env: Any, limiter: type) -> int | None:
@@ -81,9 +92,3 @@ def _layers(env: Any) -> Iterator[Any]:
     while hasattr(env, "step"):
         yield env
         env = vars(env).get("env")
-
-
-def _unbounded(obs: Any) -> Space:
-    if isinstance(obs, Mapping):
-        return Dict({name: _unbounded(part) for name, part in obs.items()})
-    return box(obs)

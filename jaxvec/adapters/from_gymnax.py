@@ -1,34 +1,35 @@
-"""A gymnax env as an `Env`."""
+"""An env with gymnax's `reset_env` and `step_env` as an `Env`. Craftax and Octax have them too."""
 
-import copy
+import importlib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, Discrete, Tuple
 
-from jaxvec.adapters.common import box, check_kind, detached
+from jaxvec.adapters.common import as_picture, changed, check_not_wrapped, detached, gymnax_space
+from jaxvec.adapters.limits import step_with_and_without, steps_taken
 from jaxvec.compiler import depends_on
 from jaxvec.core import Env, ResetResult
-from jaxvec.support import extras
-from jaxvec.support.arguments import INT32_MAX
+from jaxvec.support.doors import check_door, library_of
 from jaxvec.support.pytrees import is_traced, static
+
+_NEEDED = ("reset_env", "step_env", "observation_space", "action_space")
+# The time limit's name in the params of gymnax, and of Craftax.
+_LIMITS = ("max_steps_in_episode", "max_timesteps")
 
 
 def from_gymnax(env: Any, params: Any = None) -> Env:
-    """Return a gymnax env, without its autoreset. `params` is a field: lanes can differ in it."""
-    with extras.needs("gymnax"):
-        from gymnax.environments.environment import Environment
-        from gymnax.wrappers.purerl import GymnaxWrapper
+    """Return an env with gymnax's interface, without its autoreset.
 
-    if isinstance(env, GymnaxWrapper):
-        raise TypeError(
-            f"{type(env).__name__} acts outside gymnax's autoreset, so from_gymnax would skip it. "
-            "Pass the bare env, and use jv.Monitor, jv.FlattenObservation or jv.StickyAction."
-        )
-    check_kind("from_gymnax", env, Environment, 'jv.from_gymnax(*gymnax.make("CartPole-v1"))')
+    `params` is a field: lanes can differ in it.
+    """
+    needed = _NEEDED if params is not None else (*_NEEDED, "default_params")
+    check_door("from_gymnax", env, needed, 'jv.from_gymnax(*gymnax.make("CartPole-v1"))')
+    check_not_wrapped("from_gymnax", env, "jv.Monitor, jv.FlattenObservation or jv.StickyAction")
     return GymnaxEnv(env.default_params if params is None else params, env)
 
 
@@ -39,31 +40,57 @@ class GymnaxEnv(Env):
     @property
     def observation_space(self) -> Space:
         obs, _ = jax.eval_shape(lambda k: self.env.reset_env(k, self.params), jax.random.key(0))
-        return _convert(self.env.observation_space(self.params), obs)
+        return gymnax_space(self.env.observation_space(self.params), obs)
 
     @property
     def action_space(self) -> Space:
-        return _convert(self.env.action_space(self.params))
+        return gymnax_space(self.env.action_space(self.params))
 
     def reset(self, key: jax.Array) -> ResetResult:
         obs, state = self.env.reset_env(key, self.params)
         return state, obs, {}
 
     def step(self, key: jax.Array, state: Any, action: Any) -> Any:
-        def step_env(params: Any) -> Any:
-            return self.env.step_env(key, detached(state), action, params)
+        limit, with_limit = self._limit()
 
-        def ends_under(limit: Any) -> Any:
-            return step_env(_with_limit(self.params, limit))[3]
+        def step_under(limit: Any) -> Any:
+            env, params = with_limit(limit)
+            return env.step_env(key, detached(state), action, params)
 
-        obs, new_state, reward, done, info = step_env(self.params)
-        terminated = done = jnp.asarray(done, bool)
-        limit = getattr(self.params, "max_steps_in_episode", None)
-        # Envs in the style of gymnax before 1.1 count the limit in their `done`.
-        if limit is not None and _reads_limit(ends_under, limit):
-            terminated &= jnp.asarray(ends_under(jnp.minimum(limit, INT32_MAX - 1) + 1), bool)
-        truncated = jnp.asarray(self.env.is_truncated(new_state, self.params), bool)
-        return new_state, obs, reward, terminated, truncated | (done & ~terminated), info
+        # Most envs count the limit in their `done`, but not those of gymnax since 1.1.
+        if limit is not None and _reads_limit(lambda limit: step_under(limit)[3], limit):
+            result, unlimited = step_with_and_without(step_under, limit)
+        else:
+            result = unlimited = self.env.step_env(key, detached(state), action, self.params)
+        obs, new_state, reward, done, info = result
+        done, terminated = jnp.asarray(done, bool), jnp.asarray(unlimited[3], bool)
+        truncated = done & ~terminated
+        if hasattr(self.env, "is_truncated"):
+            truncated |= jnp.asarray(self.env.is_truncated(new_state, self.params), bool)
+        elif limit is not None:
+            truncated |= done & (steps_taken(new_state) >= limit)
+        return new_state, obs, reward, done & terminated, truncated, info
+
+    def render(self, state: Any) -> np.ndarray:
+        if emulator := getattr(self.env, "_octax_env", None):
+            return as_picture(changed(emulator, render_mode="rgb_array").render(state))
+        if library_of(self.env) == "craftax":
+            return as_picture(_craftax_renderer(type(state).__module__.split(".")[1])(state))
+        raise NotImplementedError(
+            f"{type(self.env).__name__} has no renderer that gives an array. Draw one lane of "
+            "env.env_state(state) with gymnax.visualize."
+        )
+
+    def _limit(self) -> tuple[Any, Callable[[Any], tuple[Any, Any]]]:
+        """Return the time limit, and what gives the env and its params under another."""
+        env, params = self.env, self.params
+        if emulator := getattr(env, "_octax_env", None):
+            return emulator.max_num_steps_per_episodes, lambda limit: (
+                changed(env, _octax_env=changed(emulator, max_num_steps_per_episodes=limit)),
+                params,
+            )
+        name = next((name for name in _LIMITS if hasattr(params, name)), _LIMITS[0])
+        return getattr(params, name, None), lambda limit: (env, changed(params, **{name: limit}))
 
     def _untraced(self) -> Self:
         if not is_traced(self.params):
@@ -76,15 +103,6 @@ class GymnaxEnv(Env):
         return self.replace(params=params)
 
 
-def _with_limit(params: Any, limit: Any) -> Any:
-    if isinstance(params, tuple):
-        return params._replace(max_steps_in_episode=limit)  # type: ignore[attr-defined]
-    twin = copy.copy(params)
-    # Params are usually frozen.
-    object.__setattr__(twin, "max_steps_in_episode", limit)
-    return twin
-
-
 def _reads_limit(ends_under: Callable[[Any], Any], limit: Any) -> bool:
     try:
         return depends_on(ends_under, limit)
@@ -92,12 +110,7 @@ def _reads_limit(ends_under: Callable[[Any], Any], limit: Any) -> bool:
         return False  # The limit sets a shape, so it is a part of the task.
 
 
-def _convert(space: Any, like: Any = None) -> Space:
-    """Where an env declares another shape or dtype than it gives, what it gives (`like`) counts."""
-    if hasattr(space, "n"):
-        return Discrete(int(space.n))
-    if hasattr(space, "low"):
-        return box(space if like is None else like, space.low, space.high)
-    if isinstance(space.spaces, dict):
-        return Dict({k: _convert(part, like and like[k]) for k, part in space.spaces.items()})
-    return Tuple(_convert(part, like and like[i]) for i, part in enumerate(space.spaces))
+@cache
+def _craftax_renderer(game: str) -> Callable[[Any], jax.Array]:
+    renderer = importlib.import_module(f"craftax.{game}.renderer")
+    return jax.jit(renderer.make_craftax_pixel_renderer(renderer.BLOCK_PIXEL_SIZE_IMG))

@@ -1,38 +1,46 @@
 """A Jumanji env as an `Env`."""
 
-import copy
 from collections.abc import Mapping
 from numbers import Integral
-from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from jaxvec.adapters.common import ImportedEnv, Spaces, box, check_kind, detached, raw_key, without
+from jaxvec.adapters.common import (
+    ImportedEnv,
+    Spaces,
+    as_picture,
+    box,
+    changed,
+    detached,
+    raw_key,
+    without,
+)
+from jaxvec.adapters.limits import step_with_and_without, steps_taken
 from jaxvec.core import Env, ResetResult
 from jaxvec.support import extras
-from jaxvec.support.arguments import INT32_MAX
+from jaxvec.support.doors import check_door
 
 
 def from_jumanji(env: Any) -> Env:
-    """Return a Jumanji env, without its autoreset and batching. Observations become dicts."""
-    with extras.needs("jumanji"):
-        from jumanji import Environment, wrappers
+    """Return a Jumanji env, without its autoreset and batching.
 
-    check_kind("from_jumanji", env, Environment, 'jv.from_jumanji(jumanji.make("Maze-v0"))')
-    if env.reward_spec.shape != ():
-        raise ValueError(
-            f"{type(env.unwrapped).__name__} pays each agent apart, but an Env has one reward. "
-            "To add them up, pass jumanji.wrappers.MultiToSingleWrapper(env)."
-        )
+    Observations become dicts. Where each agent is paid apart, the reward is a vector.
+    """
+    needed = ("reset", "step", "observation_spec", "action_spec")
+    check_door("from_jumanji", env, needed, 'jv.from_jumanji(jumanji.make("Maze-v0"))')
+    with extras.needs("jumanji"):
+        from jumanji import wrappers
+
     env = without(env, (wrappers.AutoResetWrapper, wrappers.VmapWrapper), "_env")
     spec, (_, first) = env.observation_spec, jax.eval_shape(env.reset, jax.random.PRNGKey(0))
     observation_space = _convert(spec, _as_dicts(spec, first.observation))
-    return JumanjiEnv(env, Spaces(observation_space, _convert(env.action_spec)))
+    reward_space = Box(-np.inf, np.inf, first.reward.shape)
+    return JumanjiEnv(env, Spaces(observation_space, _convert(env.action_spec), reward_space))
 
 
 class JumanjiEnv(ImportedEnv):
@@ -47,25 +55,22 @@ class JumanjiEnv(ImportedEnv):
             state, timestep = self.env.step(detached(state), action)
             terminated, truncated = _flags(timestep)
         else:
-            # Most envs report their limit as a termination. The same step under a longer limit
-            # tells whether the task ended.
-            (state, timestep), (_, unlimited) = self._step_under_limits(state, action, int(limit))
+            # Most envs report their limit as a termination.
+            (state, timestep), (_, unlimited) = step_with_and_without(
+                lambda n: _with_limit(self.env, n).step(detached(state), action), int(limit)
+            )
             terminated, _ = _flags(unlimited)
-            steps = getattr(state, "step_count", getattr(state, "step", 0))
-            truncated = timestep.last() & (~terminated | (steps >= limit))
+            truncated = timestep.last() & (~terminated | (steps_taken(state) >= limit))
         obs, info = self._read(timestep)
         return state, obs, timestep.reward, terminated, truncated, info
 
-    def _step_under_limits(self, state: Any, action: Any, limit: int) -> list[Any]:
-        def step(limit: Any) -> Any:
-            return _with_limit(self.env, limit).step(detached(state), action)
-
-        try:
-            # Under `vmap`, only what depends on the limit is computed twice.
-            both = jax.vmap(step)(jnp.array([limit, min(limit + 1, INT32_MAX)], jnp.int32))
-        except TypeError:
-            return [step(limit), step(limit + 1)]  # This env needs its limit as a Python number.
-        return [jax.tree.map(itemgetter(index), both) for index in range(2)]
+    def render(self, state: Any) -> np.ndarray:
+        env, state = self.env.unwrapped, jax.tree.map(jnp.asarray, state)
+        for viewer in vars(env).values():
+            if hasattr(viewer, "_display_rgb_array"):
+                # By default a viewer shows a window, and not every env returns what it draws.
+                return as_picture(changed(viewer, _display=viewer._display_rgb_array).render(state))
+        return as_picture(env.render(state))
 
     def _read(self, timestep: Any) -> tuple[Any, dict[str, Any]]:
         obs = _as_dicts(self.env.observation_spec, timestep.observation)
@@ -79,12 +84,9 @@ def _flags(timestep: Any) -> tuple[jax.Array, jax.Array]:
 
 
 def _with_limit(env: Any, limit: Any) -> Any:
-    twin = copy.copy(env)
     if env.unwrapped is env:
-        twin.time_limit = limit
-    else:
-        twin._env = _with_limit(env._env, limit)
-    return twin
+        return changed(env, time_limit=limit)
+    return changed(env, _env=_with_limit(env._env, limit))
 
 
 def _parts(spec: Any) -> dict[str, Any]:

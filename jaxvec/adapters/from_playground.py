@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jaxvec.adapters.common import check_kind, without
+from jaxvec.adapters.common import without
 from jaxvec.adapters.from_brax import BraxEnv, episode_length, refuse_batched_models
 from jaxvec.core import Env
 from jaxvec.support import extras
+from jaxvec.support.doors import check_door
 
 _LOAD = 'mujoco_playground.registry.load(name, config_overrides={"impl": "jax"})'
 
@@ -15,11 +16,11 @@ def from_playground(env: Any) -> Env:
 
     An env with no `EpisodeWrapper` gets the `episode_length` and `action_repeat` of its config.
     """
+    check_door("from_playground", getattr(env, "unwrapped", env), ("mjx_model", "step"), _LOAD)
     with extras.needs("playground"):
         from brax.envs.wrappers.training import EpisodeWrapper, VmapWrapper
-        from mujoco_playground import MjxEnv, wrapper
+        from mujoco_playground import wrapper
 
-    check_kind("from_playground", getattr(env, "unwrapped", env), MjxEnv, _LOAD)
     if (impl := env.mjx_model.impl.value) != "jax":
         raise ValueError(
             f"This env uses MJX's {impl!r} implementation, whose state has arrays that all lanes "

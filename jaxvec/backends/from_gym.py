@@ -1,25 +1,24 @@
-"""`from_gym`: chooses what runs the user's envs."""
+"""`from_gym`: Gymnasium's and old gym's envs."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import gymnasium
-import loky
+from gymnasium import Space
 
-from jaxvec.backends.host import HostEnv, InfoKeys
+from jaxvec.backends.factories import as_factories, lane_opener
+from jaxvec.backends.host import HostEnv, InfoKeys, Survey, as_info_spaces
 from jaxvec.backends.ready import ReadyEnv
 from jaxvec.core import Autoreset, Env, VecEnv, as_autoreset
-from jaxvec.support.arguments import check_count, check_real
-from jaxvec.workers.group import Factory, Group
+from jaxvec.support.layout import is_one_number, is_reward_space
+from jaxvec.workers.group import Factory
 from jaxvec.workers.ids import find_factory
-from jaxvec.workers.own_thread import OwnThread, is_importing
-from jaxvec.workers.pool import HAS_WORKERS, Pool
 from jaxvec.workers.ready import ReadyVector
-from jaxvec.workers.runner import Runner
+from jaxvec.workers.runner import LaneSpaces, Runner
+from jaxvec.workers.spare import true_reward_space
 
-MAX_HOST_ENVS = 2**20
+_USAGE = "from_gym takes an id, a factory, a list of factories or a Gymnasium vector env"
 
 
 def from_gym(
@@ -31,6 +30,7 @@ def from_gym(
     timeout: float | None = 300.0,
     info_keys: InfoKeys = (),
     autoreset: Autoreset | None = None,
+    reward_space: Space | None = None,
     **make_kwargs: Any,
 ) -> VecEnv:
     """Return Gymnasium or legacy gym envs as a `VecEnv` that works under `jit`.
@@ -45,56 +45,45 @@ def from_gym(
         timeout: Seconds that one env in a worker may take over one call, or None for no limit.
         info_keys: The infos that cross into JAX: names of scalars, or a dict of name: space.
         autoreset: By default "same_step", or a ready vector env's own mode.
+        reward_space: By default the env's own, as in MO-Gymnasium, or else one number.
         **make_kwargs: Passed to `gymnasium.make`, or to each factory.
     """
     autoreset = autoreset and as_autoreset(autoreset)
+    if not (reward_space is None or is_reward_space(reward_space)):
+        raise TypeError(f"reward_space must be a Box, or a Dict of Boxes; got {reward_space!r}.")
+    survey = partial(_survey, as_info_spaces(info_keys), reward_space)
     if isinstance(env, gymnasium.vector.VectorEnv):
         if workers or make_kwargs:
             raise TypeError(
                 "A ready vector env is used as it is: it takes no workers or make_kwargs."
             )
-        return _from_vector(env, num_envs, info_keys, autoreset)
-
-    autoreset = autoreset or "same_step"
-    timeout = math.inf if timeout is None else check_real("timeout", timeout, 1e-3, math.inf)
-    factories = [partial(factory, **make_kwargs) for factory in _factories(env, num_envs)]
-    cores = loky.cpu_count()
-    if workers is None:
-        workers = cores if HAS_WORKERS else 0
-    workers = check_count("workers", workers, low=0)
-    if workers and not HAS_WORKERS:
-        raise ValueError("Worker processes need Linux or macOS. Pass workers=0.")
-
-    def open_lanes(lanes: range) -> Runner:
-        own = factories[lanes.start : lanes.stop]
-        if workers:
-            return Pool(own, min(workers, len(own)), cores, timeout)
-        return OwnThread(own) if own_thread and not is_importing() else Group(own)
-
-    name = env if isinstance(env, str) else "factory"
-    return HostEnv(name, open_lanes, len(factories), info_keys, autoreset)
-
-
-def _factories(env: Any, num_envs: int | None) -> list[Factory]:
-    if num_envs is not None:
-        num_envs = check_count("num_envs", num_envs, high=MAX_HOST_ENVS)
+        return _from_vector(env, num_envs, partial(survey, None), autoreset)
     if isinstance(env, Env | VecEnv) or (isinstance(env, type) and issubclass(env, Env)):
         raise TypeError(f"{env!r} is jaxvec's own. Batch an Env with jv.vectorize(env, num_envs).")
-    if isinstance(env, str):
-        env = find_factory(env)
-    if callable(env):
-        return [env] * (num_envs or 1)
-    if not (isinstance(env, list | tuple) and env and all(map(callable, env))):
-        raise TypeError(
-            "from_gym takes an id, a factory, a list of factories or a Gymnasium vector env; got "
-            f"{env!r}. For one env, pass `lambda: <code that makes it>`."
-        )
-    if num_envs not in (None, len(env)):
-        raise ValueError(f"num_envs is {num_envs}, but there are {len(env)} factories.")
-    return list(env)
+
+    name, source = (env, find_factory(env)) if isinstance(env, str) else ("factory", env)
+    factories = as_factories(source, num_envs, make_kwargs, _USAGE)
+    open_lanes = lane_opener(factories, workers, own_thread, timeout)
+    return HostEnv(
+        name, open_lanes, len(factories), partial(survey, factories[0]), autoreset or "same_step"
+    )
 
 
-def _from_vector(env: Any, num_envs: int | None, info_keys: InfoKeys, autoreset: Any) -> VecEnv:
+def _survey(
+    infos: Mapping[str, Space],
+    reward: Space | None,
+    factory: Factory | None,
+    runner: Runner,
+    declared: LaneSpaces,
+) -> tuple[Space, Mapping[str, Space]]:
+    if declared.agents:
+        raise TypeError("This is a PettingZoo env: use jv.from_pettingzoo(factory, num_envs).")
+    if reward is None and factory and not is_one_number(declared.reward):
+        (reward,) = runner.call(partial(true_reward_space, factory, declared.reward), (), {}, [0])
+    return declared.reward if reward is None else reward, infos
+
+
+def _from_vector(env: Any, num_envs: int | None, survey: Survey, autoreset: Any) -> VecEnv:
     runner = ReadyVector(env)
     if num_envs not in (None, env.num_envs):
         raise ValueError(f"num_envs is {num_envs}, but the vector env has {env.num_envs} lanes.")
@@ -103,4 +92,4 @@ def _from_vector(env: Any, num_envs: int | None, info_keys: InfoKeys, autoreset:
             f"This vector env keeps its own autoreset mode, {runner.mode!r}. For {autoreset!r}, "
             "pass from_gym an id or a factory."
         )
-    return ReadyEnv(runner, info_keys)
+    return ReadyEnv(runner, survey)

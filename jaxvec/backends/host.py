@@ -34,10 +34,12 @@ from jaxvec.workers.buffers import Plan
 from jaxvec.workers.group import Group
 from jaxvec.workers.link import Link
 from jaxvec.workers.own_thread import OwnThread
-from jaxvec.workers.runner import Infos, Runner
+from jaxvec.workers.runner import Infos, LaneSpaces, Runner
 from jaxvec.workers.shares import Shares
 
 InfoKeys = str | Iterable[str] | Mapping[str, Space]
+# From the envs and what they declare, finds the spaces of the reward and of the infos that cross.
+Survey = Callable[[Runner, LaneSpaces], tuple[Space, Mapping[str, Space]]]
 
 _NO_VMAP = (
     "A host env has one real state, so vmap cannot batch its state, action or seed. "
@@ -68,16 +70,17 @@ class HostEnv(Backend, VecEnv):
         name: str,
         open_lanes: Callable[[range], Runner],
         num_envs: int,
-        info_keys: InfoKeys,
+        survey: Survey,
         autoreset: Autoreset,
     ) -> None:
-        x64, info_spaces = jnp.result_type(float) == np.float64, _info_spaces(info_keys)
+        x64 = jnp.result_type(float) == np.float64
 
         def open_link(lanes: range) -> Link:
             runner = open_lanes(lanes)
             try:
                 shared = _shared_spaces(runner)
-                return Link(runner, Plan(len(lanes), *shared, info_spaces, x64, same_step))
+                contents = *shared[:2], *survey(runner, shared)
+                return Link(runner, Plan(len(lanes), *contents, x64, same_step))
             except BaseException:
                 runner.close()
                 raise
@@ -85,7 +88,10 @@ class HostEnv(Backend, VecEnv):
         same_step = autoreset == "same_step"
         self._shares = Shares(open_link, self._likely_lanes(num_envs))
         link = self._shares.peek()
-        super().__init__(num_envs, autoreset, link.plan.observation_space, link.plan.action_space)
+        plan = link.plan
+        super().__init__(
+            num_envs, autoreset, plan.observation_space, plan.action_space, plan.reward_space
+        )
         self._name = name
         self.controls_lanes = link.runner.controls_lanes
         self.max_episode_steps = link.runner.time_limit()
@@ -113,8 +119,10 @@ class HostEnv(Backend, VecEnv):
             results = self._blank(like)
         else:
             results = self._cross(Link.step, like, state.number, active, *parts)
-        turn, reward, terminated, truncated, *arrays = results
-        obs, info = self._outcome(arrays)
+        turn, terminated, truncated, *arrays = results
+        rest = iter(arrays)
+        reward = map_space(lambda *_: next(rest), self.single_reward_space)
+        obs, info = self._outcome(rest)
         return state.replace(number=turn), TimeStep(obs, reward, terminated, truncated, info)
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
@@ -193,7 +201,7 @@ class HostEnv(Backend, VecEnv):
     def _blank(self, like: Sequence[np.ndarray]) -> list[jax.Array]:
         return [jnp.zeros((self.num_envs, *x.shape[1:]), x.dtype) for x in like]
 
-    def _outcome(self, arrays: Sequence[jax.Array]) -> tuple[Any, dict[str, Any]]:
+    def _outcome(self, arrays: Iterable[jax.Array]) -> tuple[Any, dict[str, Any]]:
         rest = iter(arrays)
         obs, info = map_space(lambda *_: next(rest), self.single_observation_space), {}
         for name, space in self.link.plan.info_spaces.items():
@@ -310,20 +318,21 @@ def check_callable_name(name: Any) -> None:
         raise ValueError(f"call({name!r}) would bypass the wrappers. Use env.{name} instead.")
 
 
-def _shared_spaces(runner: Runner) -> tuple[Space, Space]:
+def _shared_spaces(runner: Runner) -> LaneSpaces:
     """Return the spaces of a batch whose lanes may differ in their observations' bounds."""
     lanes = runner.spaces()
-    observation_space, action_space = lanes[0]
-    check_supported(observation_space, "observation_space")
-    check_supported(action_space, "action_space")
+    shared = lanes[0]
+    check_supported(shared.observation, "observation_space")
+    check_supported(shared.action, "action_space")
     for lane, own in enumerate(lanes):
-        if (wider := widest(observation_space, own[0])) is None or own[1] != action_space:
+        obs, reward = widest(shared.observation, own.observation), widest(shared.reward, own.reward)
+        if obs is None or reward is None or own.action != shared.action:
             raise ValueError(
                 "Every lane needs the same spaces, but for the bounds of an observation's Box. "
                 f"Lane 0 has {lanes[0]} and lane {lane} has {own}."
             )
-        observation_space = wider
-    return observation_space, action_space
+        shared = shared._replace(observation=obs, reward=reward)
+    return shared
 
 
 def _int_seeds(request: Request) -> jax.Array | None:
@@ -334,7 +343,7 @@ def _int_seeds(request: Request) -> jax.Array | None:
     return jnp.asarray(request.seed.ints)
 
 
-def _info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
+def as_info_spaces(info_keys: InfoKeys) -> dict[str, Space]:
     if not isinstance(info_keys, Mapping):
         info_keys = dict.fromkeys(as_names(info_keys), Box(-np.inf, np.inf, (), np.float32))
     for name in info_keys:

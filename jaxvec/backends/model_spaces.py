@@ -10,10 +10,11 @@ from gymnasium import Space
 
 from jaxvec.core import Env
 from jaxvec.core.backend import Side
+from jaxvec.core.env import agents_of
 from jaxvec.support.pytrees import PyTree, is_traced, same_structure
 
 
-def read_space(env: Env, side: Side) -> Space:
+def read_space(env: Env, side: str) -> Space:
     try:
         with jax.ensure_compile_time_eval():
             return getattr(env._untraced(), f"{side}_space")
@@ -22,6 +23,11 @@ def read_space(env: Env, side: Side) -> Space:
             f"{type(env).__name__}'s spaces depend on a traced field that has no default. Give the "
             "field a default, which will set the bounds, or declare it with jv.static()."
         ) from error
+
+
+def read_agents(env: Env) -> tuple[Any, ...]:
+    with jax.ensure_compile_time_eval():
+        return agents_of(env._untraced())
 
 
 def space_moves(env: Env, side: Side, fields: Mapping[str, PyTree]) -> bool:

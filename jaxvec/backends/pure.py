@@ -1,5 +1,6 @@
 """The pure backend: a batch of one `Env`, under `vmap`."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxvec.backends.model_spaces import read_space, space_moves
+from jaxvec.backends.model_spaces import read_agents, read_space, space_moves
+from jaxvec.backends.roster import Roster
 from jaxvec.compiler import depends_on, reads_first, update_masked
 from jaxvec.core import (
     Autoreset,
@@ -28,6 +30,7 @@ from jaxvec.core.checks import check_one_run
 from jaxvec.core.results import call_model
 from jaxvec.core.seeds import STEP_STRIDE, Seeds, Streams
 from jaxvec.support.arguments import check_names, check_shown
+from jaxvec.support.doors import way_in
 from jaxvec.support.layout import has_box
 from jaxvec.support.pytrees import (
     PyTree,
@@ -46,6 +49,8 @@ from jaxvec.support.pytrees import (
     strong,
 )
 
+_ANY_DOOR = " For a Gymnasium env, use jv.from_gym."
+
 
 def vectorize(env: Env, num_envs: int, *, autoreset: Autoreset = "same_step") -> VecEnv:
     """Return a batch of `num_envs` lanes of `env`, with no time limit."""
@@ -56,9 +61,10 @@ def vectorize(env: Env, num_envs: int, *, autoreset: Autoreset = "same_step") ->
         )
     if not isinstance(env, Env):
         is_class = isinstance(env, type) and issubclass(env, Env)
-        hint = f"write {env.__name__}()" if is_class else "for a Gymnasium env, use jv.from_gym"
-        raise TypeError(f"vectorize takes an instance of jv.Env, got {env!r}: {hint}.")
-    return PureEnv(env, num_envs, autoreset)
+        hint = f" Write {env.__name__}()." if is_class else way_in(env) or _ANY_DOOR
+        raise TypeError(f"vectorize takes an instance of jv.Env, got {reprlib.repr(env)}.{hint}")
+    batch = PureEnv(env, num_envs, autoreset)
+    return Roster(batch, agents) if (agents := read_agents(env)) else batch
 
 
 class PureState(Struct):
@@ -77,8 +83,8 @@ class PureState(Struct):
 
 class PureEnv(Backend, VecEnv):
     def __init__(self, env: Env, num_envs: int, autoreset: Autoreset) -> None:
-        observation_space, action_space = read_space(env, "observation"), read_space(env, "action")
-        super().__init__(num_envs, autoreset, observation_space, action_space)
+        own_spaces = (read_space(env, side) for side in ("observation", "action", "reward"))
+        super().__init__(num_envs, autoreset, *own_spaces)
         self._model, self.has_traced_fields = env, is_traced(env)
         self._name = type(env).__name__
 
@@ -114,7 +120,7 @@ class PureEnv(Backend, VecEnv):
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
         check_one_run(state)
-        lanes = check_shown(lanes, state.num_envs)
+        lanes = check_shown(lanes, len(self._own(state).streams.low))
         own, pictures = self.placement.fetch(self._own(state), lanes), []
         for lane in range(len(lanes)):
             one = jax.tree.map(lambda leaf, lane=lane: leaf[lane], own)
@@ -153,13 +159,13 @@ class PureEnv(Backend, VecEnv):
 
     def _reset_lane(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> ResetResult:
         stream, fields = inputs
-        model, space = self._lane_env(fields), self.single_observation_space
-        state, obs, info = call_model(model, "reset", space, stream.keys())
+        state, obs, info = call_model(self, self._lane_env(fields), "reset", stream.keys())
         return strong(_unwrap_keys(state)), obs, info
 
     def _step_lane(self, key: jax.Array, fields: Any, old: Any, action: Any) -> Any:
-        model, space = self._lane_env(fields), self.single_observation_space
-        state, *outcome = call_model(model, "step", space, key, _wrap_keys(old), action)
+        state, *outcome = call_model(
+            self, self._lane_env(fields), "step", key, _wrap_keys(old), action
+        )
         state = conform(_unwrap_keys(state), old, f"From reset to step, {self._name}'s state")
         return state, TimeStep(*outcome)
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
-from jaxvec.backends.host import HostEnv, InfoKeys
+from jaxvec.backends.host import HostEnv, Survey
 from jaxvec.core.seeds import Seeds
 from jaxvec.workers.ready import ReadyVector
 from jaxvec.workers.runner import Runner
 
 
 class ReadyEnv(HostEnv):
-    def __init__(self, runner: ReadyVector, info_keys: InfoKeys) -> None:
+    def __init__(self, runner: ReadyVector, survey: Survey) -> None:
         def open_lanes(lanes: range) -> Runner:
             if len(lanes) != runner.env.num_envs:
                 raise TypeError(
@@ -22,7 +22,7 @@ class ReadyEnv(HostEnv):
             return runner
 
         name, num_envs = type(runner.env).__name__, runner.env.num_envs
-        super().__init__(name, open_lanes, num_envs, info_keys, runner.mode)
+        super().__init__(name, open_lanes, num_envs, survey, runner.mode)
         self._runner = runner
         self.takes_seeds = not runner.is_envpool
         self.has_lane_objects = isinstance(runner.env.unwrapped, SyncVectorEnv)

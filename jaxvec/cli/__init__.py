@@ -191,9 +191,14 @@ def record(
     """Film random actions in ENV. PATH is a .gif or an .mp4 file."""
     from jaxvec.cli.loading import load
     from jaxvec.cli.progress import waiting
+    from jaxvec.core.sampling import mask_in
     from jaxvec.loops.record import record as film
 
     fields = {"render_mode": "rgb_array"} | fields if gym else fields
     with waiting(f"Filming {name}"), load(name, num_envs, fields, gym) as env:
-        film(env, lambda key, _: env.sample_action(key), path, seed, steps, fps=fps)
+
+        def play(key: Any, _: None, ts: Any) -> Any:
+            return None, env.sample_action(key, mask_in(env.single_action_space, ts)), None
+
+        film(env, play, path, seed, steps, carry=None, fps=fps)
     click.echo(f"Wrote {steps} steps to {path}.")

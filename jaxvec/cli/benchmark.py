@@ -13,6 +13,7 @@ import loky
 from jaxvec.cli.loading import load
 from jaxvec.cli.progress import waiting
 from jaxvec.core import State, VecEnv, spaces
+from jaxvec.core.sampling import mask_in
 
 _ROUNDS = 5
 # One call of the compiled loop stores about this many numbers, within these many steps.
@@ -63,25 +64,40 @@ def _time_jaxvec(
 ) -> Row:
     with load(name, size, fields, workers is not None, workers or 0) as env:
         steps = _steps_a_call(env, _MOST_STEPS if workers is None else _MOST_HOST_STEPS)
-        actions = jax.vmap(env.sample_action)(jax.random.split(jax.random.key(0), steps))
-        state, _ = env.reset(0 if env.backend.takes_seeds else None)
+        state, ts = env.reset(0 if env.backend.takes_seeds else None)
+        keys, mask = (
+            jax.random.split(jax.random.key(0), steps),
+            mask_in(env.single_action_space, ts),
+        )
+        # Legal moves can only be drawn as the game goes. Any others are drawn beforehand.
+        inputs = jax.vmap(env.sample_action)(keys) if mask is None else keys
 
-        def step(state: State, action: Any) -> Any:
-            state, ts = env.step(state, action)
-            return state, (ts.obs, ts.reward, ts.done)
+        def step(carry: tuple[State, Any], drawn: Any) -> Any:
+            state, mask = carry
+            state, ts = env.step(state, drawn if mask is None else env.sample_action(drawn, mask))
+            return (state, _as_flags(mask_in(env.single_action_space, ts))), (
+                ts.obs,
+                ts.reward,
+                ts.done,
+            )
 
+        carry = state, _as_flags(mask)
         # The reset has already traced the step, which a fair compile time includes.
         jax.clear_caches()
         started = time.perf_counter()
-        loop = jax.jit(partial(jax.lax.scan, step)).lower(state, actions).compile()
+        loop = jax.jit(partial(jax.lax.scan, step)).lower(carry, inputs).compile()
         compile_seconds = time.perf_counter() - started
 
         def run() -> None:
-            nonlocal state
-            state, _ = jax.block_until_ready(env.backend.run(loop, state, actions))
+            nonlocal carry
+            carry, _ = jax.block_until_ready(env.backend.run(loop, carry, inputs))
 
         rate = _calls_a_second(run, seconds) * steps * env.num_envs
     return _row("jaxvec", env.num_envs, workers, rate, compile_seconds)
+
+
+def _as_flags(mask: Any) -> Any:
+    return jax.tree.map(lambda flags: flags.astype(bool), mask)
 
 
 def _steps_a_call(env: VecEnv, most: int) -> int:

@@ -13,6 +13,7 @@ from jaxvec.core import Env, VecEnv
 from jaxvec.errors import UnknownEnvError
 from jaxvec.registry.entries import make, registry
 from jaxvec.support.arguments import check_names, suggest
+from jaxvec.support.doors import way_in
 from jaxvec.support.pytrees import fields_of
 
 
@@ -55,6 +56,6 @@ def _build(name: str, source: Any, num_envs: int, fields: dict[str, Any]) -> Vec
     if not isinstance(env, VecEnv):
         raise TypeError(
             f"{name} must be a jv.Env, a VecEnv, or a class or function that makes one; "
-            f"it gave {type(env).__name__}."
+            f"it gave {type(env).__name__}.{way_in(env)}"
         )
     return env

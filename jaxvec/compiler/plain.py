@@ -72,7 +72,7 @@ def append_masked(cursor: jax.Array, rings: Arrays, mask: jax.Array, values: Arr
         (cursor + ranks - 1) % size,
     )
     return (cursor + rank[-1]) % size, [
-        ring.at[slots].set(jnp.where(ranks > 0, column[lanes], ring[slots]))
+        ring.at[slots].set(select(ranks > 0, column[lanes], ring[slots]))
         for ring, column in zip(rings, values, strict=True)
     ]
 

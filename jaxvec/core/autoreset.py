@@ -1,6 +1,5 @@
 """The one autoreset. It acts outside the whole stack, through the stack's four hooks."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,7 +10,7 @@ from jaxvec.core.checks import check_state
 from jaxvec.core.seeds import EPISODE_STRIDE
 from jaxvec.core.state import Request, State
 from jaxvec.core.timestep import ResetResult, TimeStep
-from jaxvec.support.pytrees import PyTree, overlay, select, select_shared, strong
+from jaxvec.support.pytrees import PyTree, overlay, select, select_shared, strong, zero_unless
 
 if TYPE_CHECKING:
     from jaxvec.core.vec_env import VecEnv
@@ -20,20 +19,40 @@ if TYPE_CHECKING:
 def step(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
     """Move the lanes that are in an episode, and then do what the env's mode says."""
     check_state(env, state)
-    active = jnp.ones(env.num_envs, bool) if state.idle is None else ~state.idle
-    inner, ts = env.advance(state.inner, action, active)
-    ts = _without_idle_lanes(env, ts, active)
+    awake = jnp.ones(env.num_envs, bool) if state.idle is None else ~state.idle
+    inner, ts, over = advance(env, state.inner, action, env.lineup.playing(state, awake))
     state = state.replace(inner=results.as_state(env, env.finish(inner, ts.done), state.inner))
 
     if env.autoreset == "disabled":
-        return _hold_finished(state, ts)
+        return _hold_finished(env, state, ts, over)
     # In next-step mode, the lanes to restart are those that sat out this step.
-    mask = ts.done if env.autoreset == "same_step" else state.idle
-    state, obs, info = env.placement.update_if_any(partial(_auto, env), mask, (state, ts.obs, None))
-    ts = ts.replace(obs=obs, first=mask, reset_info=info)
+    renewed = mask = over if env.autoreset == "same_step" else state.idle
+    if (joining := env.lineup.joining(state)) is not None:
+        mask = renewed | joining
+    state, obs, info = _restart_if_any(env, state, mask, ts.obs)
+    if joining is not None:
+        info = overlay(info, select_shared(renewed, info, ts.info))
+    ts = ts.replace(first=env.lineup.playing(state, mask), reset_info=info)
     if env.autoreset == "next_step":
-        return state.replace(idle=ts.done), ts.replace(final_obs=obs)
-    return state, ts
+        return state.replace(idle=over), _showing(ts, obs)
+    return state, ts.replace(obs=obs)
+
+
+def advance(
+    env: "VecEnv", inner: PyTree, action: PyTree, active: jax.Array
+) -> tuple[PyTree, TimeStep, jax.Array]:
+    """Step the hooks, so that idle lanes did nothing. Also return the lanes whose game ended."""
+    inner, ts = env.advance(inner, action, active)
+    obs, info = results.as_batch(env, ts.obs, ts.info)
+    outcome = ts.reward, ts.terminated, ts.truncated
+    outcome = results.as_outcome(repr(env), env.single_reward_space, outcome, env.num_envs)
+    reward, terminated, truncated = (
+        zero_unless(active, outcome[0]),
+        *(x & active for x in outcome[1:]),
+    )
+    ts = TimeStep(obs, reward, terminated, truncated, info, final_obs=obs, valid=active)
+    ts, over = env.lineup.settle(inner, ts)
+    return inner, ts.replace(info=ts.info | dict.fromkeys(env.done_keys, ts.done)), over
 
 
 def step_without_waiting(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
@@ -41,7 +60,7 @@ def step_without_waiting(env: "VecEnv", state: State, action: PyTree) -> tuple[S
     state, ts = step(env, state, action)
     if env.autoreset == "same_step":
         return state, ts
-    state, reset = reset_now(env, state, ts, ts.done)
+    state, reset = reset_now(env, state, ts, state.idle)
     return state, ts.replace(obs=reset.obs, first=reset.first, reset_info=reset.reset_info)
 
 
@@ -55,6 +74,7 @@ def restart(env: "VecEnv", state: State, mask: jax.Array, request: Request) -> R
     inner, obs, info = env.restart(state.inner, mask, request)
     inner = strong(inner) if request.every_lane else results.as_state(env, inner, state.inner)
     obs, info = results.as_batch(env, obs, info)
+    obs = env.lineup.first_obs(obs, info)
     streams = select(mask, request.streams, state.streams).moved(EPISODE_STRIDE, mask)
     state = state.replace(inner=inner, streams=streams)
     if state.idle is not None:
@@ -66,31 +86,31 @@ def restart(env: "VecEnv", state: State, mask: jax.Array, request: Request) -> R
     return state, obs, info
 
 
-def _auto(env: "VecEnv", mask: jax.Array, before: tuple[State, PyTree, Any]) -> ResetResult:
-    state, last_obs, _ = before
-    state, obs, info = restart(env, state, mask, Request(state.streams, auto=True))
-    return state, select(mask, obs, last_obs), info
+def _restart_if_any(env: "VecEnv", state: State, mask: jax.Array, obs: PyTree) -> ResetResult:
+    def auto(mask: jax.Array, before: tuple[State, PyTree, Any]) -> ResetResult:
+        state, last_obs, _ = before
+        state, obs, info = restart(env, state, mask, Request(state.streams, auto=True))
+        return state, select(mask, obs, last_obs), info
+
+    return env.placement.update_if_any(auto, mask, (state, obs, None))
 
 
-def _without_idle_lanes(env: "VecEnv", ts: TimeStep, active: jax.Array) -> TimeStep:
-    """Turn what the hooks returned into a step in which idle lanes did nothing."""
-    obs, info = results.as_batch(env, ts.obs, ts.info)
-    scalars = ts.reward, ts.terminated, ts.truncated
-    reward, terminated, truncated = results.as_scalars(repr(env), scalars, env.num_envs)
-    reward, terminated, truncated = (
-        jnp.where(active, reward, 0),
-        terminated & active,
-        truncated & active,
-    )
-    info |= dict.fromkeys(env.done_keys, terminated | truncated)
-    return TimeStep(obs, reward, terminated, truncated, info, final_obs=obs, valid=active)
-
-
-def _hold_finished(state: State, ts: TimeStep) -> tuple[State, TimeStep]:
+def _hold_finished(
+    env: "VecEnv", state: State, ts: TimeStep, over: jax.Array
+) -> tuple[State, TimeStep]:
     """With autoreset disabled, a finished lane goes on showing its last observation and info."""
+    first, has_news = jnp.zeros_like(ts.valid), ts.valid
+    if (joining := env.lineup.joining(state)) is not None:
+        state, *_ = _restart_if_any(env, state, joining, ts.obs)
+        first, has_news = joining, ts.valid | joining
     last_obs, last_info = state.shown
-    obs, shared = select(ts.valid, ts.obs, last_obs), select_shared(ts.valid, ts.info, last_info)
-    obs_info, nobody = overlay(last_info, shared), jnp.zeros_like(ts.valid)
-    ts = ts.replace(obs=obs, final_obs=obs, info=overlay(ts.info, shared))
-    state = state.replace(idle=state.idle | ts.done, shown=(obs, obs_info))
-    return state, ts.replace(first=nobody, reset_info=obs_info)
+    obs, shared = select(ts.valid, ts.obs, last_obs), select_shared(has_news, ts.info, last_info)
+    obs_info = overlay(last_info, shared)
+    ts = _showing(ts, obs).replace(info=overlay(ts.info, shared), first=first, reset_info=obs_info)
+    return state.replace(idle=state.idle | over, shown=(obs, obs_info)), ts
+
+
+def _showing(ts: TimeStep, obs: PyTree) -> TimeStep:
+    """Change what lanes that did not move show. Only an agent that left has another `final_obs`."""
+    final_obs = obs if ts.final_obs is ts.obs else select(ts.valid, ts.final_obs, obs)
+    return ts.replace(obs=obs, final_obs=final_obs)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxvec.compiler import is_eager
-from jaxvec.core import autoreset, bounds, resets, seeds, spaces
+from jaxvec.core import autoreset, bounds, resets, sampling, seeds
 from jaxvec.core.state import State
 from jaxvec.core.timestep import TimeStep
 from jaxvec.support.pytrees import PyTree
@@ -55,11 +55,11 @@ def compiled_for(env: "VecEnv") -> Compiled:
     return env._compiled
 
 
-def _sample_action(env: "VecEnv", key: jax.Array) -> PyTree:
+def _sample_action(env: "VecEnv", key: jax.Array, mask: PyTree) -> PyTree:
     if env.backend.has_traced_fields and bounds.bounds_move(env, "action", {}):
         raise ValueError(
             "sample_action would draw from the default bounds, but a traced field of this env "
             "changes them. Draw the actions from that field yourself."
         )
-    draw = jax.vmap(partial(spaces.sample, env.single_action_space))
-    return env.placement.lanewise(draw)(seeds.lane_keys(key, env.num_envs))
+    draw = jax.vmap(partial(sampling.sample, env.single_action_space))
+    return env.placement.lanewise(draw)(seeds.lane_keys(key, env.num_envs), mask)

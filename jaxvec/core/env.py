@@ -1,21 +1,62 @@
 """What the author of a pure env writes."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from jaxvec.core.timestep import Info, ResetResult
+from jaxvec.support.layout import ONE_NUMBER
 from jaxvec.support.pytrees import Struct, fields_of, is_traced
 
 
-class Env(Struct):
-    """One episode of one agent, unbatched. A subclass is a frozen dataclass and a pytree.
+class _Default:
+    """An attribute of instances alone, so that a subclass can still have a field of its name."""
 
-    Give it an `observation_space` and an `action_space`, as attributes or properties.
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self.read = read
+
+    def __get__(self, env: Any, _: type | None = None) -> Any:
+        if env is None:
+            raise AttributeError
+        return self.read(env)
+
+
+def agents_of(env: Any) -> tuple[Any, ...]:
+    """Return the env's `agents`, if they are names that its spaces go by."""
+    agents = env.agents
+    if not (isinstance(agents, tuple | list) and all(isinstance(x, str | int) for x in agents)):
+        return ()
+    own = (env.observation_space, env.action_space) if agents else ()
+    matches = [isinstance(space, Dict) and set(space) == set(agents) for space in own]
+    if any(matches) and not (all(matches) and len(set(agents)) == len(agents)):
+        raise ValueError(
+            f"{type(env).__name__} has the agents {agents}, so their names must differ, and both "
+            f"its observation_space and its action_space must be Dicts by those names; got {own}."
+        )
+    return tuple(agents) if any(matches) else ()
+
+
+def _one_number_each(env: Any) -> Space:
+    return (
+        Dict([(name, ONE_NUMBER) for name in agents]) if (agents := agents_of(env)) else ONE_NUMBER
+    )
+
+
+class Env(Struct):
+    """One episode, unbatched. A subclass is a frozen dataclass and a pytree.
+
+    Give it an `observation_space` and an `action_space`, as attributes or properties. Likewise
+    give it a `reward_space` if the reward is not one number, and `agents`, a tuple of names, if
+    several act together.
     """
+
+    agents = _Default(lambda _: ())
+    reward_space = _Default(_one_number_each)
 
     if TYPE_CHECKING:
 

@@ -19,6 +19,10 @@ class Placement:
     label = ""
     processes = 1
 
+    def resized(self, num_envs: int) -> "Placement":
+        """Return the placement of a layer of the same stack that has another number of lanes."""
+        return self
+
     def entry(self, fn: Callable[..., Any], *, tune: bool = False) -> Callable[..., Any]:
         """Return `fn` as callers should see it: with results whose types and layout are steady."""
         fn = tuned(fn) if tune else fn

@@ -36,7 +36,7 @@ def reset(
     is_disabled = env.autoreset == "disabled"
     state = state.replace(shown=(obs, info) if is_disabled else None)
     _, ts = jax.eval_shape(step, state, spaces.shapes(env.single_action_space, env.num_envs))
-    ts = _just_reset(zeros_like(ts), everyone, obs, info)
+    ts = _just_reset(zeros_like(ts), everyone, env.lineup.playing(state, everyone), obs, info)
     jax.eval_shape(lambda: ts.obs_info)  # This refuses infos whose shapes disagree.
     # A step's infos may have wider dtypes than the reset's.
     result = state.replace(shown=(obs, ts.reset_info) if is_disabled else None), ts
@@ -49,15 +49,16 @@ def reset_where(
     env: "VecEnv", state: State, ts: TimeStep, mask: jax.Array, **asked: Any
 ) -> tuple[State, TimeStep]:
     check_state(env, state)
+    mask = env.lineup.whole_games(mask)
     state, obs, info = restart(env, state, mask, _request(env, state, **asked))
-    return state, _just_reset(ts, mask, obs, info)
+    return state, _just_reset(ts, mask, env.lineup.playing(state, mask), obs, info)
 
 
 def _request(env: "VecEnv", state: State | None, *, seed: Seeds | None, **asked: Any) -> Request:
     if seed is not None:
         streams = seed.streams(env.num_envs)
     elif state is None or state.num_envs != env.num_envs:
-        streams = env.backend.unseeded_streams()
+        streams = env.lineup.lane_streams(env.backend.unseeded_streams())
     else:
         streams = state.streams
     return Request(streams, seed, **asked)
@@ -75,11 +76,14 @@ def _start(env: "VecEnv", request: Request) -> ResetResult:
         shown=None,
         made_by=signature(env),
     )
-    return state, *results.as_batch(env, obs, info)
+    obs, info = results.as_batch(env, obs, info)
+    return state, env.lineup.first_obs(obs, info), info
 
 
-def _just_reset(ts: TimeStep, mask: jax.Array, obs: PyTree, info: Info) -> TimeStep:
+def _just_reset(
+    ts: TimeStep, mask: jax.Array, first: jax.Array, obs: PyTree, info: Info
+) -> TimeStep:
     """Show the masked lanes at the start of an episode."""
     info = jax.tree.map(lambda x, like: x.astype(like.dtype), info, ts.reset_info)
-    fresh = zeros_like(ts).replace(obs=obs, final_obs=obs, first=mask, reset_info=info)
+    fresh = zeros_like(ts).replace(obs=obs, final_obs=obs, first=first, reset_info=info)
     return select(mask, fresh, ts)

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from jaxvec.core.spaces import dtype_of, is_float
 from jaxvec.core.timestep import Info
-from jaxvec.support.layout import map_space
+from jaxvec.support.layout import is_one_number, map_space
 from jaxvec.support.pytrees import PyTree, conform, describe, has_lane_axis, is_array, strong
 
 if TYPE_CHECKING:
@@ -42,13 +42,13 @@ class NotScalarError(WrongShapeError):
     """A reward or a flag is not one number a lane."""
 
 
-def call_model(model: Any, method: str, space: Space, *args: Any, exact: bool = False) -> Any:
-    """Call an `Env`'s `reset` or `step`, and return its results, checked and cast."""
+def call_model(env: "VecEnv", model: Any, method: str, *args: Any, exact: bool = False) -> Any:
+    """Call `reset` or `step` of one lane of `env`, and return its results, checked and cast."""
     source, names = f"{type(model).__name__}.{method}", _RETURNS[method]
     result, size = getattr(model, method)(*args), names.count(",") + 1
     if not (isinstance(result, tuple) and len(result) == size and isinstance(result[-1], dict)):
         raise WrongTypeError(source, f"must return `{names}`, with a dict as info.")
-    state, obs, *scalars, info = result
+    state, obs, *outcome, info = result
     for name, part in (("state", state), ("info", info)):
         for path, leaf in jax.tree.leaves_with_path(part):
             if not is_array(leaf):
@@ -57,21 +57,50 @@ def call_model(model: Any, method: str, space: Space, *args: Any, exact: bool = 
                     f"only numbers and arrays. Leave it out of the {name}."
                 )
                 raise WrongTypeError(source, problem)
-    obs = as_observation(source, space, obs, exact=exact)
-    return state, obs, *(as_scalars(source, scalars) if scalars else ()), strong(info)
+    obs = as_observation(source, env.single_observation_space, obs, exact=exact)
+    if outcome:
+        outcome = list(as_outcome(source, env.single_reward_space, outcome))
+    return state, obs, *outcome, strong(info)
 
 
-def as_scalars(source: str, scalars: Sequence[Any], *batch: int) -> tuple[jax.Array, ...]:
+def as_outcome(source: str, space: Space, outcome: Sequence[Any], *batch: int) -> tuple[Any, ...]:
     """Return the reward as floats, and the two flags as bools."""
-    for name, value in zip(("reward", "terminated", "truncated"), scalars, strict=True):
-        rule = f"it must be a scalar{' in each lane' if batch else ''}."
-        if not is_array(value):
-            keys = f" with keys {list(value)}" if isinstance(value, Mapping) else ""
-            raise WrongTypeError(source, f"gave {name} as a {type(value).__name__}{keys}; {rule}")
-        if jnp.shape(value) != batch:
-            raise NotScalarError(source, f"gave {name} the shape {jnp.shape(value)}; {rule}")
-    reward, *flags = scalars
-    return jnp.asarray(reward, jnp.result_type(float)), *(jnp.asarray(x, bool) for x in flags)
+    reward, *flags = outcome
+    reward = as_reward(source, space, reward, *batch)
+    for name, flag in zip(("terminated", "truncated"), flags, strict=True):
+        _check_scalar(source, name, flag, batch)
+    return reward, *(jnp.asarray(flag, bool) for flag in flags)
+
+
+def as_reward(source: str, space: Space, reward: PyTree, *batch: int) -> PyTree:
+    def convert(leaf: Any, path: str, value: Any) -> jax.Array:
+        if is_one_number(space):
+            _check_scalar(
+                source, "reward", value, batch, " For several numbers, declare a reward space."
+            )
+        if (
+            isinstance(value, Mapping)
+            or jnp.shape(value := jnp.asarray(value)) != batch + leaf.shape
+        ):
+            problem = (
+                f"gave {path} as {describe(strong(value))}, but its space {leaf} calls for the "
+                f"shape {batch + leaf.shape}. Change the reward or the reward space."
+            )
+            raise WrongShapeError(source, problem)
+        return jnp.asarray(value, jnp.result_type(float))
+
+    return map_space(convert, space, reward, path="the reward")
+
+
+def _check_scalar(
+    source: str, name: str, value: Any, batch: tuple[int, ...], hint: str = ""
+) -> None:
+    rule = f"it must be a scalar{' in each lane' if batch else ''}.{hint}"
+    if not is_array(value):
+        keys = f" with keys {list(value)}" if isinstance(value, Mapping) else ""
+        raise WrongTypeError(source, f"gave {name} as a {type(value).__name__}{keys}; {rule}")
+    if jnp.shape(value) != batch:
+        raise NotScalarError(source, f"gave {name} the shape {jnp.shape(value)}; {rule}")
 
 
 def as_observation(

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Tuple
 
-from jaxvec.support.layout import check_action, check_supported, integer_bounds, map_space
+from jaxvec.support.layout import check_action, check_supported, is_reward_space, map_space
 from jaxvec.support.pytrees import PyTree, is_traced
 
 
@@ -26,19 +26,32 @@ class CanonicalSpace:
         setattr(holder, f"_{self.name}", canonical(space, self.name.removeprefix("single_")))
 
 
+class RewardSpace(CanonicalSpace):
+    """Rewards are always floats of JAX's default precision."""
+
+    def __set__(self, holder: Any, space: Space) -> None:
+        if not is_reward_space(space):
+            raise TypeError(f"reward_space must be a Box, or a Dict of Boxes; got {space!r}.")
+        floats = replace_leaves(space, lambda box: _with_dtype(box, jnp.result_type(float)))
+        super().__set__(holder, floats)
+
+
 def canonical(space: Space, name: str) -> Space:
     """Check that JAX can hold the space's values, and give its floats JAX's precision."""
     check_supported(space, name)
+    return replace_leaves(space, lambda x: _with_dtype(x, dtype_of(x)) if is_float(x) else x)
 
-    def narrow(leaf: Any) -> Space:
-        if not (isinstance(leaf, Box) and is_float(leaf)) or leaf.dtype == (
-            dtype := dtype_of(leaf)
-        ):
-            return leaf
-        with np.errstate(over="ignore"):
-            return Box(leaf.low.astype(dtype), leaf.high.astype(dtype), leaf.shape, dtype)
 
-    return replace_leaves(space, narrow)
+def _with_dtype(box: Any, dtype: Any) -> Space:
+    if box.dtype == dtype:
+        return box
+    with np.errstate(over="ignore"):
+        return Box(box.low.astype(dtype), box.high.astype(dtype), box.shape, dtype)
+
+
+def unbounded(space: Space) -> Space:
+    """Return a space of Boxes without its bounds."""
+    return replace_leaves(space, lambda box: Box(-np.inf, np.inf, box.shape, box.dtype))
 
 
 def replace_leaves(space: Space, fn: Callable[..., Space], *values: Any) -> Space:
@@ -108,39 +121,3 @@ def like(constant: Any, batch: jax.Array) -> np.ndarray:
     return (
         array if not array.ndim else array.reshape((1,) * (batch.ndim - array.ndim) + array.shape)
     )
-
-
-def sample(space: Space, key: jax.Array) -> PyTree:
-    """Draw one value, from the distribution that Gymnasium's `sample` uses."""
-    draws = iter(range(2**31))
-    return map_space(lambda leaf, _: _sample(leaf, jax.random.fold_in(key, next(draws))), space)
-
-
-def _sample(leaf: Any, key: jax.Array) -> jax.Array:
-    dtype = dtype_of(leaf)
-    if not is_float(leaf):
-        return _sample_integers(leaf, key).astype(dtype)
-    assert isinstance(leaf, Box)
-    below, above = np.isfinite(leaf.low), np.isfinite(leaf.high)
-    low, high = np.where(below, leaf.low, 0), np.where(above, leaf.high, 0)
-    share = jax.random.uniform(key, leaf.shape, dtype)
-    # Written so that `high - low` cannot overflow.
-    value = jnp.clip(low * (1 - share) + high * share, low, high)
-    if not leaf.is_bounded():
-        tail = jax.random.exponential(key, leaf.shape, dtype)
-        one_sided = jnp.where(below, low + tail, high - tail)
-        normal = jax.random.normal(key, leaf.shape, dtype)
-        value = jnp.where(below & above, value, jnp.where(below | above, one_sided, normal))
-    return value
-
-
-def _sample_integers(leaf: Any, key: jax.Array) -> jax.Array:
-    low, high = integer_bounds(leaf, dtype_of(leaf))
-    # Unsigned arithmetic wraps, so it holds the width of any range.
-    unsigned = jax.dtypes.canonicalize_dtype(np.uint64 if low.itemsize == 8 else np.uint32)
-    start = low.astype(unsigned)
-    width = np.add(np.subtract(high.astype(unsigned), start), 1, dtype=unsigned)
-    offset = jax.random.randint(key, leaf.shape, np.zeros_like(width), width, unsigned)
-    if (width == 0).any():
-        offset = jnp.where(width == 0, jax.random.bits(key, leaf.shape, unsigned), offset)
-    return start + offset

@@ -18,7 +18,7 @@ class TimeStep(Struct):
     """
 
     obs: PyTree
-    reward: jax.Array
+    reward: PyTree
     terminated: jax.Array
     truncated: jax.Array
     info: Info

@@ -12,16 +12,19 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from jaxvec.core import seeds, spaces
+from jaxvec.core import sampling, seeds, spaces
 from jaxvec.core.backend import Backend
 from jaxvec.core.checks import check_argument
 from jaxvec.core.compiled import Compiled
 from jaxvec.core.env import Env
+from jaxvec.core.lineup import Agent, Lineup
 from jaxvec.core.placement import Placement
 from jaxvec.core.seeds import Seed
 from jaxvec.core.state import Request, State
 from jaxvec.core.timestep import ResetResult, TimeStep
 from jaxvec.support.arguments import check_choice, check_count, check_mask
+from jaxvec.support.doors import way_in
+from jaxvec.support.layout import ONE_NUMBER
 from jaxvec.support.pytrees import PyTree
 
 Autoreset = Literal["same_step", "next_step", "disabled"]
@@ -34,6 +37,10 @@ class VecEnv:
 
     single_observation_space = spaces.CanonicalSpace()
     single_action_space = spaces.CanonicalSpace()
+    single_reward_space = spaces.RewardSpace()
+    # The names of the agents that act together in each lane, if there are several.
+    agents: tuple[Agent, ...] = ()
+    lineup = Lineup()
     # Keys of `info` that stand for `done`, which is known only once every layer has stepped.
     done_keys: tuple[str, ...] = ()
     # The most steps that an episode can take, where that is known.
@@ -41,12 +48,18 @@ class VecEnv:
     placement = Placement()
 
     def __init__(
-        self, num_envs: int, autoreset: Autoreset, observation_space: Space, action_space: Space
+        self,
+        num_envs: int,
+        autoreset: Autoreset,
+        observation_space: Space,
+        action_space: Space,
+        reward_space: Space = ONE_NUMBER,
     ) -> None:
         self.num_envs = check_count("num_envs", num_envs, high=MAX_ENVS)
         self.autoreset = as_autoreset(autoreset)
         self.single_observation_space = observation_space
         self.single_action_space = action_space
+        self.single_reward_space = reward_space
 
     # The hooks.
 
@@ -106,9 +119,10 @@ class VecEnv:
         check_mask("mask", mask, self.num_envs)
         return self._compiled.reset_where((state, ts, mask), seed, options, fields)
 
-    def sample_action(self, key: jax.Array | int) -> PyTree:
-        """Draw a random action for each lane."""
-        return self._compiled.sample_action(seeds.as_key(key))
+    def sample_action(self, key: jax.Array | int, mask: PyTree = None) -> PyTree:
+        """Draw a random action for each lane: a legal one, if `mask` has flags that say which."""
+        legal = sampling.as_mask(self.single_action_space, mask, self.num_envs)
+        return self._compiled.sample_action(seeds.as_key(key), legal)
 
     @cached_property
     def observation_space(self) -> Space:
@@ -199,7 +213,7 @@ def check_vec_env(user: str, env: Any) -> VecEnv:
     if not isinstance(env, VecEnv):
         raise TypeError(
             f"{user} takes a VecEnv, got {type(env).__name__}. Make one with "
-            "jv.make(id), jv.vectorize(env, num_envs) or jv.from_gym(id)."
+            f"jv.make(id), jv.vectorize(env, num_envs) or jv.from_gym(id).{way_in(env)}"
         )
     env.backend.check_usable()
     return env

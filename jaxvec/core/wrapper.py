@@ -28,9 +28,14 @@ class Wrapper(VecEnv):
 
     def __init__(self, env: VecEnv) -> None:
         check_vec_env(type(self).__name__, env)
-        spaces_of_env = env.single_observation_space, env.single_action_space
+        spaces_of_env = (
+            env.single_observation_space,
+            env.single_action_space,
+            env.single_reward_space,
+        )
         super().__init__(env.num_envs, env.autoreset, *spaces_of_env)
         self.env, self.placement = env, env.placement
+        self.agents, self.lineup = env.agents, env.lineup
         self.done_keys = env.done_keys
         self.max_episode_steps = env.max_episode_steps
 

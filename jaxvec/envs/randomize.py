@@ -35,6 +35,14 @@ class Randomize(Env):
     def action_space(self) -> Space:
         return self.env.action_space
 
+    @property
+    def reward_space(self) -> Space:
+        return self.env.reward_space
+
+    @property
+    def agents(self) -> Any:
+        return self.env.agents
+
     def reset(self, key: jax.Array) -> ResetResult:
         sample_key, reset_key = jax.random.split(key)
         params = strong(self._draw(sample_key))

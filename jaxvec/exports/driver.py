@@ -20,11 +20,12 @@ from jaxvec.errors import ClosedError
 from jaxvec.exports.arrays import Kind, action_reader, choose
 from jaxvec.exports.call_order import ResetNeededError
 from jaxvec.exports.infos import NOTHING, Report, add_rows
-from jaxvec.exports.lanes import HostLanes, PureLanes
+from jaxvec.exports.lanes import AgentLanes, HostLanes, PureLanes
 from jaxvec.exports.reports import Reporter
 from jaxvec.exports.stepper import Results, Stepper
 from jaxvec.sharding import Spread
 from jaxvec.support.arguments import check_count, check_lanes, check_mask, one_a_lane
+from jaxvec.support.layout import is_one_number
 from jaxvec.support.pytrees import PyTree, replace_nodes
 
 SEEDS = 2**32
@@ -62,6 +63,7 @@ class Driver:
         own_names: Iterable[str] = (),
     ) -> None:
         self.env, self.num_envs = check_vec_env(user, env), env.num_envs
+        _check_one_reward(user, env)
         if four_values and env.autoreset != "same_step":
             env.backend.require_lane_control(f"{user}, over an env that is not in same-step mode,")
         self.same_step = four_values or env.autoreset == "same_step"
@@ -69,7 +71,11 @@ class Driver:
         self.observation_space = _unshared(env.single_observation_space)
         self.action_space = _unshared(env.single_action_space)
         self.host = env.unwrapped if isinstance(env.unwrapped, HostEnv) else None
-        self.lanes = HostLanes(self.host) if self.host else PureLanes(env)
+        self._games = HostLanes(self.host) if self.host else PureLanes(env)
+        self._lanes_a_game = env.lineup.lanes_a_game
+        self.lanes = (
+            self._games if self._lanes_a_game == 1 else AgentLanes(self._games, self._lanes_a_game)
+        )
         self.reporter = Reporter(env, self.host, own_names, times_episodes=not four_values)
         self.closed = self._has_started = False
         # The stepper's `quick_step`, while there is nothing more to a step than that.
@@ -129,7 +135,8 @@ class Driver:
 
     def render(self, lanes: Sequence[int] | None = None) -> np.ndarray:
         self.check_started("render")
-        return self.env.render(self.state, lanes)
+        games = [lane // self._lanes_a_game for lane in check_lanes(lanes, self.num_envs)]
+        return self.env.render(self.state, games)
 
     def call(self, name: str, args: Any, kwargs: Any, lanes: Any = None) -> list[Any]:
         self.check_open()
@@ -222,13 +229,26 @@ class Driver:
         return stepper.hold(*env.reset_where(state, ts, mask, seed, options=options))
 
     def _fields(self) -> dict[str, PyTree]:
-        return self.lanes.fields if isinstance(self.lanes, PureLanes) else {}
+        return self._games.fields if isinstance(self._games, PureLanes) else {}
 
     def _read_mask(self, mask: Any) -> np.ndarray:
         mask = np.array(mask.numpy(force=True) if hasattr(mask, "detach") else mask)
         check_mask("reset_mask", mask, self.num_envs)
         self.env.backend.require_lane_control("reset_mask")
         return mask
+
+
+def _check_one_reward(user: str, env: VecEnv) -> None:
+    if is_one_number(space := env.single_reward_space):
+        return
+    total = (
+        "lambda r: sum(x.sum() for x in jax.tree.leaves(r))" if space.shape is None else "jnp.sum"
+    )
+    lanes = ", or give each agent a lane with `jv.AgentsAsLanes(env)`" if env.agents else ""
+    raise ValueError(
+        f"{user} gives one reward a lane, but this env's reward space is {space}. Reduce it first, "
+        f"as in `jv.TransformReward(env, {total})`{lanes}."
+    )
 
 
 def _unshared(space: Space) -> Any:

@@ -123,6 +123,8 @@ def _entries(info: Info, lanes: np.ndarray) -> Iterator[tuple[str, Any, np.ndarr
         if isinstance(name, str) and name.startswith("_") and name[1:] in info:
             continue
         mask = info.get(f"_{name}")
+        if isinstance(mask, dict):  # It is by agent.
+            value, mask = value | {f"_{agent}": own for agent, own in mask.items()}, None
         reported = lanes if mask is None else np.logical_and(lanes, mask)
         if 1 in reported.tobytes():
             yield name, value, reported

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from jaxvec.backends.host import HostEnv
 from jaxvec.core import Env, VecEnv
@@ -27,7 +28,7 @@ class PureLanes:
     """A lane is the env's `model`, with the fields that `set_attr` has given it."""
 
     def __init__(self, env: VecEnv) -> None:
-        self._env, self._model, self._count = env, env.model, env.num_envs
+        self._env, self._model, self._count = env, env.model, env.unwrapped.num_envs
         # For each field that was set, its values with a lane axis.
         self.fields: dict[str, PyTree] = {}
         draws = type(env.model).render is not Env.render
@@ -116,6 +117,34 @@ class HostLanes:
         # By name, so that a worker need not import the wrapper's library.
         name = (wrapper.__module__, wrapper.__qualname__)
         return self._host.visit(partial(gym_api.is_wrapped, name=name), lanes)
+
+
+class AgentLanes:
+    """Under `AgentsAsLanes`, a lane's object is its game's."""
+
+    def __init__(self, games: PureLanes | HostLanes, lanes_a_game: int) -> None:
+        self._games, self._size = games, lanes_a_game
+        self.facts, self.has = games.facts, games.has
+
+    def get(self, name: str, lanes: Sequence[int]) -> list[Any]:
+        return self._games.get(name, self._of(lanes))
+
+    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+        return self._games.call(name, args, kwargs, self._of(lanes))
+
+    def set(self, name: str, values: dict[int, Any]) -> None:
+        by_game: dict[int, Any] = {}
+        for lane, value in values.items():
+            first = by_game.setdefault(lane // self._size, value)
+            if first is not value and not data_equivalence(first, value, exact=True):
+                raise ValueError(f"The lanes of one game cannot have different values of {name}.")
+        self._games.set(name, by_game)
+
+    def are_wrapped(self, wrapper: type, lanes: Sequence[int]) -> list[bool]:
+        return self._games.are_wrapped(wrapper, self._of(lanes))
+
+    def _of(self, lanes: Sequence[int]) -> list[int]:
+        return [lane // self._size for lane in lanes]
 
 
 def _spec(env: VecEnv) -> Any:

@@ -11,6 +11,7 @@ from jaxvec.backends.host import HostEnv
 from jaxvec.core import Info, VecEnv
 from jaxvec.exports.infos import Report, renamed, set_apart
 from jaxvec.workers.runner import Infos
+from jaxvec.wrappers.agents_as_lanes import Seating
 from jaxvec.wrappers.monitor import Monitor
 
 _NO_INFOS: Any = {}, None, {}, None
@@ -25,6 +26,7 @@ class Reporter:
         self.is_monitored = any(isinstance(layer, Monitor) for layer in env.layers())
         self._host = host
         self._own_names, self._times_episodes = frozenset(own_names), times_episodes
+        self._lineup, self._has_agents = env.lineup, any(layer.agents for layer in env.layers())
         self._began = np.full(env.num_envs, time.perf_counter())
 
     def note_reset(self, mask: np.ndarray | None) -> None:
@@ -43,6 +45,9 @@ class Reporter:
         if not (self._host and host_infos):
             info, reset_info = renamed(info, taken), renamed(reset_info, taken)
             return Report(info, valid, {}), Report(reset_info, first, {})
+        if self._has_agents:
+            stepped, started = map(self._by_lane, host_infos)
+            return Report(info, valid, stepped), Report(reset_info, first, started)
         if infos:
             buffers = self._host.link.buffers
             taken |= (info.keys() | reset_info.keys()) - buffers.after_step.info.keys()
@@ -52,6 +57,19 @@ class Reporter:
             Report(info, valid, set_apart(host_infos[0], taken)),
             Report(reset_info, first, set_apart(host_infos[1], taken)),
         )
+
+    def _by_lane(self, games: dict[int, Any]) -> dict[int, Info]:
+        """A PettingZoo env's infos are by agent."""
+        if not isinstance(self._lineup, Seating):
+            return set_apart(games, self._own_names)
+        names = self._lineup.names
+        lanes = {
+            game * len(names) + i: own[name]
+            for game, own in games.items()
+            for i, name in enumerate(names)
+            if own.get(name)
+        }
+        return set_apart(lanes, self._own_names | ({"episode"} if self.is_monitored else set()))
 
 
 def _unless_crossed(info: Info, lanes: np.ndarray, crossed: Info) -> Info:

@@ -14,17 +14,21 @@ from jaxvec.loops.trials import start_trial
 from jaxvec.support.arguments import as_names, check_count
 from jaxvec.support.pytrees import PyTree, Struct, select, zeros_like
 from jaxvec.support.sums import Sum
+from jaxvec.wrappers.agents_as_lanes import Seating
 from jaxvec.wrappers.monitor import Monitor, last_value
-from jaxvec.wrappers.normalize import NormalizeReward, step_unscaled
+from jaxvec.wrappers.normalize import NormalizeReward, step_unscaled, unscaled_like
 
 DEFAULT_MAX_STEPS = 100_000
 MAX_EPISODES = 2**28
 
 
 class Evaluation(Struct):
-    """One entry an episode, in each array of `info` too. `cut` marks those stopped early."""
+    """One entry an episode, in each array of `info` too. `cut` marks those stopped early.
 
-    returns: jax.Array
+    `returns` has the reward's structure.
+    """
+
+    returns: PyTree
     lengths: jax.Array
     cut: jax.Array
     state: State
@@ -32,7 +36,7 @@ class Evaluation(Struct):
 
 
 class _Figures(NamedTuple):
-    returns: jax.Array
+    returns: PyTree
     lengths: jax.Array
     whole: jax.Array
     info: Info
@@ -44,6 +48,8 @@ class _Tally(NamedTuple):
     slots: jax.Array
     # A row an episode, and a spare one for the lanes that have nothing to write.
     results: _Figures
+    # Where lanes are agents, the steps that each has sat out since it last played.
+    waits: jax.Array | None
 
 
 def evaluate(
@@ -94,7 +100,7 @@ def _play(
     state: State,
 ) -> Evaluation:
     episodes, max_steps, info_keys = settings
-    lanes, monitor = env.num_envs, _monitor_of(env)
+    lanes, monitor, shares_games = env.num_envs, _monitor_of(env), isinstance(env.lineup, Seating)
 
     def step(loop: Any) -> Any:
         state, ts, carry, key, tally = loop
@@ -103,23 +109,24 @@ def _play(
         state, ts, reward = step_unscaled(env, state, action)
         tally, cut = env.placement.entry(count)(tally, ts, reward)
         if env.backend.controls_lanes:
-            stuck = cut | ts.done if env.autoreset == "disabled" else cut
+            stuck = cut | state.idle if env.autoreset == "disabled" else cut
             state, ts = reset_now(env, state, ts, stuck)
         return varying.alike((state, ts, carry, key, tally))
 
     def begin(ts: TimeStep) -> _Tally:
-        so_far = Sum.of(jnp.zeros(lanes)), jnp.zeros(lanes, jnp.int32)
+        so_far = Sum.of(zeros_like(rewards)), jnp.zeros(lanes, jnp.int32)
         row = _figures(monitor, info_keys, ts, *so_far)
         results = jax.tree.map(lambda x: jnp.zeros((episodes + 1, *x.shape[1:]), x.dtype), row)
         # Lane i plays episodes i, i + lanes, and so on: a quick lane gets no more than its share.
-        return _Tally(so_far, jnp.arange(lanes, dtype=jnp.int32), results)
+        slots = jnp.arange(lanes, dtype=jnp.int32)
+        return _Tally(so_far, slots, results, so_far[1] if shares_games else None)
 
-    def count(tally: _Tally, ts: TimeStep, reward: jax.Array) -> tuple[_Tally, jax.Array]:
-        (total, steps), slots, results = tally
+    def count(tally: _Tally, ts: TimeStep, reward: PyTree) -> tuple[_Tally, jax.Array]:
+        (total, steps), slots, results, waits = tally
         total, steps = total.plus(reward), steps + ts.valid.astype(steps.dtype)
         figures = _figures(monitor, info_keys, ts, total, steps)
         cut = ~figures.whole & (steps >= max_steps)
-        over = figures.whole | cut
+        over = figures.whole | (env.lineup.whole_games(cut) & (steps > 0) if shares_games else cut)
 
         def write(results: _Figures) -> _Figures:
             rows = jnp.where(over, jnp.minimum(slots, episodes), episodes)
@@ -129,16 +136,22 @@ def _play(
         slots = jnp.where(over & (slots < episodes), slots + lanes, slots)
         if not env.backend.controls_lanes:
             slots = jnp.where(cut, episodes, slots)
+        if waits is not None:
+            # An agent that never joins would be waited for without end.
+            waits = jnp.where(ts.valid, 0, waits + 1)
+            slots = jnp.where(waits > max(max_steps, DEFAULT_MAX_STEPS), episodes, slots)
         so_far = select(over, zeros_like((total, steps)), (total, steps))
-        return _Tally(so_far, slots, results), cut
+        return _Tally(so_far, slots, results, waits), cut
 
     def end(table: _Figures) -> _Figures:
         results = jax.tree.map(lambda column: column[:episodes], table)
-        if env.backend.controls_lanes:
+        if env.backend.controls_lanes and not shares_games:
             return results
-        # A lane that was cut cannot restart, so the rest of its share is not played.
-        return results._replace(returns=jnp.where(results.lengths > 0, results.returns, jnp.nan))
+        # A lane that cannot restart, or never joins, does not play the rest of its share.
+        unknown = jax.tree.map(lambda x: jnp.full_like(x, jnp.nan), results.returns)
+        return results._replace(returns=select(results.lengths > 0, results.returns, unknown))
 
+    rewards = unscaled_like(env, state, ts)
     loop = varying.alike((state, ts, carry, key, jax.jit(env.placement.entry(begin))(ts)))
     state, *_, tally = jax.lax.while_loop(lambda x: (x[-1].slots < episodes).any(), step, loop)
     returns, lengths, whole, info = jax.jit(env.placement.entry(end))(tally.results)
@@ -146,7 +159,9 @@ def _play(
 
 
 def _monitor_of(env: VecEnv) -> Monitor | None:
-    return next((layer for layer in env.layers() if isinstance(layer, Monitor)), None)
+    """A monitor under `AgentsAsLanes` counts games, which are not the lanes' episodes."""
+    own = (layer for layer in env.layers() if layer.lineup is env.lineup)
+    return next((layer for layer in own if isinstance(layer, Monitor)), None)
 
 
 def _figures(

@@ -46,7 +46,9 @@ def record(
     if (write := _WRITERS.get(path.suffix.lower())) is None:
         raise ValueError(f"record writes a .gif or an .mp4 file; got {str(path)!r}.")
     steps, fps = check_count("steps", steps, low=0), check_real("fps", fps, 0.1, 100)
-    shown = check_shown(lanes, env.num_envs)[: MAX_DEFAULT_LANES if lanes is None else None]
+    shown = check_shown(lanes, env.unwrapped.num_envs)[
+        : MAX_DEFAULT_LANES if lanes is None else None
+    ]
     act, carry = with_carry(policy, carry)
     reset_key, policy_key = jax.random.split(seeds.as_key(key))
 

@@ -18,7 +18,7 @@ class Trajectory(Struct):
     first: jax.Array
     action: PyTree
     extras: PyTree
-    reward: jax.Array
+    reward: PyTree
     terminated: jax.Array
     truncated: jax.Array
     final_obs: PyTree

@@ -16,7 +16,7 @@ def start_trial(
     state, ts = env.reset(key if env.backend.takes_seeds else None, state=lent)
     is_blank = any(isinstance(layer, NormalizeReward) and layer.is_blank for layer in env.layers())
 
-    def decide(reward: jax.Array) -> PyTree:
+    def decide(reward: PyTree) -> PyTree:
         return act(key, carry, ts.replace(reward=reward))[:2]
 
     if lent is None and is_blank and depends_on(decide, ts.reward):

@@ -67,7 +67,7 @@ def make(
         if id in BUILT_IN:
             _check_numbers(entry.build, fields)
     env = vectorize(entry.build(**entry.fields | fields), num_envs, autoreset=autoreset)
-    origins[env] = id, fields
+    origins[env.unwrapped] = id, fields
     limit = entry.max_episode_steps if max_episode_steps is None else _limit(max_episode_steps)
     return env if limit is None else TimeLimit(env, limit)
 

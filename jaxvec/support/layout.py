@@ -8,6 +8,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+# The reward space of an env that declares none.
+ONE_NUMBER = Box(-np.inf, np.inf, (), np.float32)
 
 
 def map_space(fn: Callable[..., Any], space: Any, *values: Any, path: str = "") -> Any:
@@ -85,6 +87,16 @@ def leaves(space: Space, value: Any) -> list[Any]:
     found: list[Any] = []
     map_space(lambda _, __, part: found.append(part), space, value)
     return found
+
+
+def is_reward_space(space: Any) -> bool:
+    if isinstance(space, Dict):
+        return len(space) > 0 and all(map(is_reward_space, space.values()))
+    return isinstance(space, Box) and space.low.size > 0
+
+
+def is_one_number(space: Space) -> bool:
+    return space.shape == ()
 
 
 def has_box(space: Space) -> bool:

@@ -60,8 +60,13 @@ def check_dynamic_fields(struct: Struct, values: Any, name: str) -> None:
     check_names(values, names, f"field of {type(struct).__name__} that can differ between lanes")
 
 
-def select(mask: ArrayLike, chosen: T, other: T) -> T:
-    """Take each lane from `chosen` where `mask` is true and from `other` elsewhere."""
+def select(mask: Any, chosen: T, other: T) -> T:
+    """Take each lane from `chosen` where `mask` is true and from `other` elsewhere.
+
+    For dicts by agent, `mask` may be a dict by agent too.
+    """
+    if isinstance(mask, Mapping):
+        return jax.tree.map(select, dict(mask), chosen, other)
 
     def pick(a: jax.Array, b: jax.Array) -> jax.Array:
         if a is b:
@@ -107,6 +112,10 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict:
 
 def zeros_like(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def zero_unless(mask: Any, tree: T) -> T:
+    return select(mask, tree, zeros_like(tree))
 
 
 def strong(tree: PyTree) -> PyTree:

@@ -7,6 +7,7 @@ import jax
 from jaxvec.backends.pure import PureEnv, vectorize
 from jaxvec.core import Env, VecEnv, Wrapper, seeds
 from jaxvec.support.arguments import check_count
+from jaxvec.support.doors import way_in
 from jaxvec.testing.faults import EnvCheckError, explained
 from jaxvec.testing.playing import check_lanes_held, check_play
 from jaxvec.testing.tracing import check_hooks, check_methods
@@ -21,7 +22,8 @@ _LANES = 32
 def check_env(env: Env | VecEnv, *, steps: int = 500, seed: jax.Array | int = 0) -> None:
     """Raise `EnvCheckError` at the first fault of an env or a stack of wrappers.
 
-    The code is traced, and then `steps` random actions are played. A host env is reset and
+    The code is traced, and then `steps` random actions are played: legal ones, if there is an
+    `action_mask`. A host env is reset and
     stepped for real, so its earlier states become stale.
     """
     steps, key = check_count("steps", steps), seeds.as_key(seed)
@@ -31,14 +33,17 @@ def check_env(env: Env | VecEnv, *, steps: int = 500, seed: jax.Array | int = 0)
         raise TypeError(
             f"check_env takes an instance of jv.Env or a VecEnv, got {env!r}. For a class, write "
             "check_env(MyEnv()); for a Gymnasium env, check_env(jv.from_gym(factory))."
+            f"{way_in(env)}"
         )
 
     # From the inside out, so that the layer at fault is blamed and no outer one can hide it.
     limit = env.max_episode_steps
+    # A host env's agents are checked once the layer over it has said which are there.
+    unlisted = env.unwrapped.lineup if any(x.agents for x in env.layers()) else None
     for layer in reversed(list(_without_logs(env).layers())):
         if isinstance(layer, PureEnv):
             _check_model(layer.model, limit, steps, key)
-        elif type(layer) is not TimeLimit:
+        elif type(layer) is not TimeLimit and layer.lineup is not unlisted:
             check_hooks(layer, key)
             check_play(_limited(layer, limit), layer, steps, key)
             check_lanes_held(layer, key)

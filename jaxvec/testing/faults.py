@@ -39,7 +39,7 @@ _TRACING_ERRORS = {
 # For the engine's own errors that do not say how to mend them.
 _REMEDIES = {
     ChangedTypeError: " Build the state alike everywhere: 0.0, not 0, for a float.",
-    NotScalarError: " Reduce it, with .sum(), .any() or [0].",
+    NotScalarError: " To reduce it, use .sum(), .any() or [0].",
 }
 
 

@@ -1,16 +1,17 @@
 """The faults that show only in the values, when random actions are played."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space
 
 from jaxvec.backends.pure import PureEnv
 from jaxvec.core import Env, Request, TimeStep, VecEnv, Wrapper, spaces
+from jaxvec.core.sampling import mask_in
 from jaxvec.support.layout import integer_bounds, map_space
 from jaxvec.support.pytrees import PyTree, has_lane_axis, is_key
 from jaxvec.testing.faults import explained, fault
@@ -33,17 +34,31 @@ def check_play(env: VecEnv, subject: Env | VecEnv, steps: int, key: jax.Array) -
         if found:
             raise fault(subject, method, found[1].replace("{when}", f"in lane {found[0]} {when}"))
 
+    def shown(ts: TimeStep) -> _Found:
+        lanes = env.lineup.taking_part(ts.first, ts.reset_info, ts.obs)
+        return _outside(space, ts.obs, lanes, "observation")
+
+    def stepped(ts: TimeStep) -> _Found:
+        seen, paid = (env.lineup.taking_part(ts.valid, ts.info, x) for x in (ts.obs, ts.reward))
+        outside = _outside(space, ts.final_obs, seen, "observation")
+        return outside or _outside(env.single_reward_space, ts.reward, paid, "reward")
+
+    @jax.jit
+    def draw(number: int, ts: TimeStep) -> PyTree:
+        mask = mask_in(env.single_action_space, ts)
+        return env.sample_action(jax.random.fold_in(key, number), mask)
+
     with explained(subject, step):
         state, ts = env.reset(key if env.backend.takes_seeds else None)
-        judge(first, "of the first reset", _outside(space, jax.device_get(ts.obs), ts.first))
+        judge(first, "of the first reset", shown(jax.device_get(ts)))
         for number in range(1, steps + 1):
             if is_model:
                 method = first if number == 1 else step
                 judge(method, f"before step {number}", _nan_in(env.env_state(state)))
-            state, ts = env.step(state, env.sample_action(jax.random.fold_in(key, number)))
-            ts, when = jax.device_get(ts), f"on step {number}"
-            judge(step, when, _outside(space, ts.final_obs, ts.valid) or _bad_reward(ts))
-            judge(again, when, _outside(space, ts.obs, ts.first))
+            state, ts = env.step(state, draw(number, ts))
+            fetched, when = jax.device_get(ts), f"on step {number}"
+            judge(step, when, stepped(fetched))
+            judge(again, when, shown(fetched))
 
 
 def check_lanes_held(layer: VecEnv, key: jax.Array) -> None:
@@ -100,33 +115,36 @@ def _lane_arrays(state: PyTree, env: VecEnv) -> list[jax.Array]:
     return [leaf for leaf in leaves if has_lane_axis(leaf, env.num_envs)]
 
 
-def _outside(space: Space, obs: PyTree, lanes: Any) -> _Found:
+def _outside(space: Any, values: PyTree, lanes: Any, kind: str) -> _Found:
+    """Look at an observation or a reward in `lanes`, which may be a dict by agent."""
     found = []
 
-    def check(leaf: Any, path: str, values: np.ndarray) -> None:
+    def check(lanes: Any, leaf: Any, path: str, values: np.ndarray) -> None:
         low, high = (leaf.low, leaf.high) if spaces.is_float(leaf) else integer_bounds(leaf)
-        wrong = ~((values >= low) & (values <= high))
-        wrong &= np.reshape(lanes, (-1,) + (1,) * len(leaf.shape))
+        broken = ~np.isfinite(values) if kind == "reward" else np.isnan(values)
+        wrong = broken | (values < low) | (values > high)
+        wrong &= np.reshape(np.asarray(lanes), (-1,) + (1,) * len(leaf.shape))
         if wrong.any():
             lane, *index = spot = np.argwhere(wrong)[0].tolist()
             value, at = values[*spot], f"{path}{index or ''}"
             problem = (
                 f"gave {value!s} as {at} {{when}}, which is outside its space: from "
-                f"{low[*index]!s} to {high[*index]!s}. Clip the observation, or widen the space."
+                f"{low[*index]!s} to {high[*index]!s}. Clip the {kind}, or widen the space."
             )
-            if np.isnan(value):
-                problem = f"gave NaN as {at} {{when}}. {_NAN_REMEDY}"
+            if broken[*spot]:
+                problem = (
+                    f"gave {'NaN' if np.isnan(value) else value} as {at} {{when}}. {_NAN_REMEDY}"
+                )
             found.append((lane, problem))
 
-    map_space(check, space, obs, path="the observation")
+    if isinstance(lanes, dict):
+        for agent, own in lanes.items():
+            map_space(
+                partial(check, own), space[agent], values[agent], path=f"the {kind}[{agent!r}]"
+            )
+    else:
+        map_space(partial(check, lanes), space, values, path=f"the {kind}")
     return found[0] if found else None
-
-
-def _bad_reward(ts: TimeStep) -> _Found:
-    for lane in np.flatnonzero(~np.isfinite(ts.reward)).tolist():
-        value = "NaN" if np.isnan(ts.reward[lane]) else ts.reward[lane]
-        return lane, f"gave {value} as the reward {{when}}. {_NAN_REMEDY}"
-    return None
 
 
 def _nan_in(state: PyTree) -> _Found:

@@ -15,10 +15,10 @@ from jaxvec.testing.randomness import trace_pure
 
 def check_methods(env: VecEnv) -> None:
     """Trace a batch's `Env` alone, to see its results before the engine casts them."""
-    model, key, space = env.model, jax.random.key(0), env.single_observation_space
+    model, key = env.model, jax.random.key(0)
 
     def call(method: str, *args: Any) -> Any:
-        return strong(call_model(model, method, space, *args, exact=True))
+        return strong(call_model(env, model, method, *args, exact=True))
 
     state = trace_pure(model, "reset", partial(call, "reset"), key)[0]
     action = spaces.shapes(env.single_action_space)

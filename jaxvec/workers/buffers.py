@@ -1,13 +1,13 @@
 """The arrays through which a batch's actions and results pass, in one block of memory."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Dict, Discrete
 
 from jaxvec.support.layout import LEAF_SPACES, leaves, map_space
 
@@ -25,6 +25,7 @@ class Plan:
     num_envs: int
     observation_space: Space
     action_space: Space
+    reward_space: Space
     info_spaces: Mapping[str, Space]
     x64: bool
     resets_at_once: bool
@@ -50,7 +51,10 @@ class Buffers:
         self.action = map_space(
             lambda leaf, _: self.take(leaf.dtype, leaf.shape), plan.action_space
         )
-        self.reward = self.take(plan.narrow(float))
+        self.reward = map_space(
+            lambda leaf, _: self.take(plan.narrow(float), leaf.shape), plan.reward_space
+        )
+        self.write_reward = _writer(plan.reward_space, self.reward, "The reward")
         self.terminated, self.truncated = self.take(bool), self.take(bool)
         # The last value of each entry of the infos that this process has written.
         self.seen_infos: dict[Any, Any] = {}
@@ -110,11 +114,15 @@ def split_actions(space: Space, batch: Any, lanes: slice) -> list[Any]:
     if isinstance(space, LEAF_SPACES):
         rows = batch[lanes].copy()
         return list(rows) if rows.ndim > 1 else [np.array(row) for row in rows]
-    columns = map_space(lambda leaf, _, part: split_actions(leaf, part, lanes), space, batch)
-    return [
-        map_space(lambda _, __, column, i=i: column[i], space, columns)
-        for i in range(lanes.stop - lanes.start)
-    ]
+    columns = [split_actions(part, batch[key], lanes) for key, part in _parts(space)]
+    joined = zip(*columns, strict=True) if columns else [()] * (lanes.stop - lanes.start)
+    if isinstance(space, Dict):
+        return [dict(zip(space.spaces, row, strict=True)) for row in joined]
+    return list(joined)
+
+
+def _parts(space: Any) -> Iterable[tuple[Any, Space]]:
+    return space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
 
 
 def _writer(space: Space, arrays: Any, name: str, exact: bool = False) -> Writer:
@@ -124,12 +132,14 @@ def _writer(space: Space, arrays: Any, name: str, exact: bool = False) -> Writer
     """
     if isinstance(space, LEAF_SPACES):
         return _leaf_writer(arrays, name, exact)
-    writers = map_space(
-        lambda _, path, array: _leaf_writer(array, path, exact), space, arrays, path=name
-    )
+    writers = {k: _writer(part, arrays[k], f"{name}[{k!r}]", exact) for k, part in _parts(space)}
+    is_dict = isinstance(space, Dict)
 
     def write(lane: Any, value: Any) -> None:
-        map_space(lambda _, __, fn, part: fn(lane, part), space, writers, value, path=name)
+        if not (is_dict and type(value) is dict and value.keys() == writers.keys()):
+            map_space(lambda *_: None, space, value, path=name)  # This checks the structure.
+        for key, write_part in writers.items():
+            write_part(lane, value[key])
 
     return write
 
@@ -137,10 +147,11 @@ def _writer(space: Space, arrays: Any, name: str, exact: bool = False) -> Writer
 def _leaf_writer(array: np.ndarray, name: str, exact: bool) -> Writer:
     shape, dtype = array.shape[1:], array.dtype
     harmless = {dtype, np.dtype(float), np.dtype(np.float32)} if dtype.kind == "f" else {dtype}
+    takes_float = dtype.kind == "f" and not shape
 
     def write(lane: Any, value: Any) -> None:
         is_ready = type(value) is np.ndarray and value.shape == shape and value.dtype in harmless
-        if is_ready and lane is not ALL_LANES:
+        if (is_ready or (takes_float and isinstance(value, float))) and lane is not ALL_LANES:
             array[lane] = value
         else:
             array[lane] = _checked(value, array[lane].shape, dtype, name, exact)

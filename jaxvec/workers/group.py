@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from jaxvec.errors import HostEnvError
-from jaxvec.support.layout import widest
+from jaxvec.support.layout import is_one_number, widest
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import Buffers, Plan, split_actions
-from jaxvec.workers.runner import Infos
+from jaxvec.workers.parallel_game import GameInfo, ParallelGame
+from jaxvec.workers.runner import Infos, LaneSpaces
 
 Factory = Callable[[], Any]
 
@@ -53,17 +53,17 @@ class Group:
                 self.close()
             raise
 
-    def spaces(self) -> list[tuple[Space, Space]]:
-        return [
-            (gym_api.as_space(env.observation_space), gym_api.as_space(env.action_space))
-            for env in self.envs.values()
-        ]
+    def spaces(self) -> list[LaneSpaces]:
+        return [gym_api.spaces_of(env, self.adapted[lane]) for lane, env in self.envs.items()]
 
     def time_limit(self) -> int | None:
         return gym_api.longest(map(gym_api.time_limit, self.envs.values()))
 
     def attach(self, plan: Plan, memory: Any = None) -> Buffers:
         self.buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
+        for game in self.adapted.values():
+            if isinstance(game, ParallelGame):
+                game.wanted = plan.info_spaces
         return self.buffers
 
     def info_names(self) -> dict[str, bool]:
@@ -77,7 +77,7 @@ class Group:
         share = slice(self.lanes.start, self.lanes.stop)
         actions = split_actions(plan.action_space, buffers.action, share)
         # Memoryviews store a Python number several times quicker than NumPy does.
-        rewards: Any = buffers.reward.data
+        rewards: Any = buffers.reward.data if is_one_number(plan.reward_space) else None
         terminations, truncations = buffers.terminated.data, buffers.truncated.data
         write_obs = buffers.after_step.write_obs
         infos: Infos | None = ({}, {}) if keep_infos else None
@@ -92,7 +92,10 @@ class Group:
                     result = gym_api.as_five(result)
                 obs, reward, terminated, truncated, info = result
                 write_obs(lane, obs)
-                rewards[lane] = reward if type(reward) is float else _as_reward(reward)
+                if rewards is None:
+                    buffers.write_reward(lane, reward)
+                else:
+                    rewards[lane] = reward if type(reward) is float else _as_reward(reward)
                 terminations[lane], truncations[lane] = terminated, truncated
                 if plan.info_spaces:
                     buffers.after_step.write_info(lane, gym_api.as_info(info))
@@ -143,9 +146,11 @@ class Group:
             raise ValueError("This env is already another lane's.")
         adapted, plan = gym_api.adapt(env), self.buffers.plan
         old = plan.observation_space, plan.action_space
-        new = gym_api.as_space(env.observation_space), gym_api.as_space(env.action_space)
+        new = gym_api.spaces_of(env, adapted)[:2]
         if (widest(old[0], new[0]), new[1]) != old:
             raise ValueError(f"A lane's spaces cannot change, from {old} to {new}.")
+        if isinstance(adapted, ParallelGame):
+            adapted.wanted = plan.info_spaces
         self.adapted[lane], self.envs[lane] = adapted, env
 
     def close(self) -> None:
@@ -186,7 +191,7 @@ class Group:
 def _copied(info: Any) -> Any:
     """Copy an info in depth. Most hold only numbers, for which `deepcopy` is slow."""
     if type(info) is not dict:
-        return copy.deepcopy(gym_api.as_info(info))
+        return copy.deepcopy(info.by_agent if isinstance(info, GameInfo) else gym_api.as_info(info))
     return {k: v if isinstance(v, _IMMUTABLE) else copy.deepcopy(v) for k, v in info.items()}
 
 
@@ -194,7 +199,10 @@ def _as_reward(reward: Any) -> float:
     if isinstance(reward, float | int):
         return float(reward)
     if math.prod(getattr(reward, "shape", [0])) != 1:
-        raise TypeError(f"The reward must be one number, got {reward!r}.")
+        raise TypeError(
+            f"The reward must be one number, got {reward!r}. For several, give the env a "
+            "`reward_space`, or pass one to from_gym."
+        )
     return float(reward.item())
 
 

@@ -9,38 +9,43 @@ from typing import Any
 import gymnasium
 from gymnasium import spaces
 
+from jaxvec.support.doors import library_of, takes_turns, way_in
+from jaxvec.support.layout import ONE_NUMBER, is_reward_space
 from jaxvec.support.screenless import allow_drawing
-
-
-def as_space(space: Any) -> Any:
-    """Return the Gymnasium space for one of Gymnasium's or of old `gym`'s."""
-    if isinstance(space, gymnasium.Space) and not isinstance(space, spaces.Dict | spaces.Tuple):
-        return space
-    kinds = {cls.__name__ for cls in type(space).__mro__}
-    if "Dict" in kinds:
-        return spaces.Dict([(key, as_space(part)) for key, part in space.spaces.items()])
-    if "Tuple" in kinds:
-        return spaces.Tuple(as_space(part) for part in space.spaces)
-    if "Box" in kinds:
-        return spaces.Box(space.low, space.high, space.shape, space.dtype)
-    if "Discrete" in kinds:
-        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
-    if "MultiDiscrete" in kinds:
-        return spaces.MultiDiscrete(space.nvec, space.dtype)
-    if "MultiBinary" in kinds:
-        return spaces.MultiBinary(space.n)
-    raise TypeError(f"{space!r} is not a space that jaxvec can turn into arrays.")
+from jaxvec.workers.old_spaces import as_space
+from jaxvec.workers.parallel_game import ParallelGame
+from jaxvec.workers.runner import LaneSpaces
 
 
 def adapt(env: Any) -> Any:
     """Return an object whose `reset` and `step` are Gymnasium's."""
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError("A factory must make one env. Give from_gym a vector env itself instead.")
+    if takes_turns(env) or library_of(env) not in (None, "gym", "gymnasium", "pettingzoo"):
+        raise TypeError(f"A factory cannot return {type(env).__name__}.{way_in(env)}")
     for name in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, name):
-            raise TypeError(f"A factory must return an env, but {env!r} has no `{name}`.")
+            raise TypeError(
+                f"A factory must return an env, but {env!r} has no `{name}`.{way_in(env)}"
+            )
+    if callable(env.observation_space):
+        return ParallelGame(env)
     is_current = isinstance(env, gymnasium.Env) and _reset_takes(env, "seed")
     return env if is_current else LegacyEnv(env)
+
+
+def spaces_of(env: Any, adapted: Any) -> LaneSpaces:
+    if isinstance(adapted, ParallelGame):
+        return adapted.spaces
+    own = as_space(env.observation_space), as_space(env.action_space)
+    return LaneSpaces(
+        *own, declared_reward(attribute(env, "reward_space") if has(env, "reward_space") else None)
+    )
+
+
+def declared_reward(space: Any) -> Any:
+    """Return an env's `reward_space`, which is MO-Gymnasium's name, unless it is something else."""
+    return space if is_reward_space(space) else ONE_NUMBER
 
 
 class LegacyEnv:
@@ -150,6 +155,9 @@ def _layers(env: Any) -> Iterator[Any]:
     yield env
     if any(cls.__name__ == "Wrapper" for cls in type(env).__mro__):
         yield from _layers(env.env)
+    elif library_of(env) == "pettingzoo":
+        inner = vars(env).get("aec_env", vars(env).get("env"))
+        yield from _layers(inner) if library_of(inner) == "pettingzoo" else ()
 
 
 def _takes_render_mode(env: Any) -> bool:

@@ -141,8 +141,9 @@ class Link:
     def _bind(self, buffers: Buffers) -> None:
         self.buffers = buffers
         self._actions = leaves(self.plan.action_space, buffers.action)
-        flags = [buffers.reward, buffers.terminated, buffers.truncated]
-        self.step_results = [self.turn, *flags, *self._arrays(buffers.after_step)]
+        outcome = [buffers.terminated, buffers.truncated]
+        outcome += leaves(self.plan.reward_space, buffers.reward)
+        self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step)]
         self.reset_results = [self.turn, *self._arrays(buffers.after_reset)]
 
     def _start_episodes(

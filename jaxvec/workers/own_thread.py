@@ -10,11 +10,9 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
-from gymnasium import Space
-
 from jaxvec.workers.buffers import Buffers, Plan
 from jaxvec.workers.group import Factory, Group
-from jaxvec.workers.runner import Infos
+from jaxvec.workers.runner import Infos, LaneSpaces
 
 
 class OwnThread:
@@ -34,7 +32,7 @@ class OwnThread:
             self._jobs.put(None)
             raise
 
-    def spaces(self) -> list[tuple[Space, Space]]:
+    def spaces(self) -> list[LaneSpaces]:
         return self._run(self.group.spaces)
 
     def time_limit(self) -> int | None:

@@ -11,7 +11,6 @@ from itertools import chain, pairwise
 from typing import IO, Any
 
 import cloudpickle
-from gymnasium import Space
 
 from jaxvec.errors import HostEnvError
 from jaxvec.support.memory import check_room
@@ -19,7 +18,7 @@ from jaxvec.workers import gym_api, interrupts
 from jaxvec.workers.buffers import Buffers, Plan
 from jaxvec.workers.group import Factory
 from jaxvec.workers.handle import Handle
-from jaxvec.workers.runner import Infos
+from jaxvec.workers.runner import Infos, LaneSpaces
 from jaxvec.workers.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
 
 HAS_WORKERS = os.name == "posix"
@@ -60,7 +59,7 @@ class Pool:
             raise
         self._timeout = timeout
 
-    def spaces(self) -> list[tuple[Space, Space]]:
+    def spaces(self) -> list[LaneSpaces]:
         return list(chain(*self._ask("spaces")))
 
     def time_limit(self) -> int | None:
@@ -90,7 +89,7 @@ class Pool:
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
         return self._run_masked(_pickled("reset", seeds, options, keep_infos))
 
-    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
+    def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
         return list(chain(*self._ask("call", name, args, kwargs, lanes)))
 
     def get_attr(self, name: str) -> list[Any]:

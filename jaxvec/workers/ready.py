@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from jaxvec.errors import HostEnvError
@@ -14,7 +13,7 @@ from jaxvec.support.screenless import allow_drawing
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import ALL_LANES, Buffers, Observed, Plan
 from jaxvec.workers.group import EachLane, failure
-from jaxvec.workers.runner import NO_LANE_CONTROL, Infos
+from jaxvec.workers.runner import NO_LANE_CONTROL, Infos, LaneSpaces
 
 
 class ReadyVector:
@@ -40,8 +39,13 @@ class ReadyVector:
         self.mode: Any = "same_step" if self.same_step else "next_step"
         self._idle = np.zeros(env.num_envs, bool)
 
-    def spaces(self) -> list[tuple[Space, Space]]:
-        return [(self.env.single_observation_space, self.env.single_action_space)] * len(self._idle)
+    def spaces(self) -> list[LaneSpaces]:
+        env = self.env
+        # A wrapper that reduces MO-Gymnasium's rewards has no `reward_space` of its own.
+        reward = gym_api.declared_reward(getattr(env, "reward_space", None))
+        return [
+            LaneSpaces(env.single_observation_space, env.single_action_space, reward)
+        ] * env.num_envs
 
     def time_limit(self) -> int | None:
         return gym_api.time_limit(self.env)
@@ -104,8 +108,9 @@ class ReadyVector:
         action = map_space(
             lambda _, __, part: part.copy(), buffers.plan.action_space, buffers.action
         )
-        obs, *scalars, info = self.env.step(action)
-        for name, values in zip(("reward", "terminated", "truncated"), scalars, strict=True):
+        obs, reward, *flags, info = self.env.step(action)
+        buffers.write_reward(ALL_LANES, reward)
+        for name, values in zip(("terminated", "truncated"), flags, strict=True):
             if (shape := np.shape(values)) != self._idle.shape:
                 raise ValueError(f"step gave {name} the shape {shape}, not {self._idle.shape}.")
             getattr(buffers, name)[:] = values

@@ -1,7 +1,7 @@
 """What the bridge needs of whatever runs the real envs."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gymnasium import Space
 
@@ -16,13 +16,21 @@ NO_LANE_CONTROL = (
 )
 
 
+class LaneSpaces(NamedTuple):
+    observation: Space
+    action: Space
+    reward: Space
+    # The names that the three go by, in an env of several agents.
+    agents: tuple[Any, ...] = ()
+
+
 class Runner(Protocol):
     """`step` and `reset` apply to the lanes in `Buffers.mask`, and write into the buffers."""
 
     controls_lanes: bool
 
-    def spaces(self) -> list[tuple[Space, Space]]:
-        """Return each lane's observation space and action space."""
+    def spaces(self) -> list[LaneSpaces]:
+        """Return what each lane declares."""
 
     def time_limit(self) -> int | None:
         """Return the limit in the envs' spec, if they have one."""
@@ -41,7 +49,7 @@ class Runner(Protocol):
         self, seeds: Sequence[int] | None, options: Any, keep_infos: bool
     ) -> Infos | None: ...
 
-    def call(self, name: str, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]: ...
+    def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]: ...
 
     def get_attr(self, name: str) -> list[Any]: ...
 

@@ -12,9 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from jaxvec.compiler import host_call
+from jaxvec.support.layout import is_one_number, leaves
 
 _NO_VMAP = (
     "Monitor(log_dir=...) cannot run under vmap, where rows would be lost or mixed. "
@@ -24,7 +28,7 @@ _NO_VMAP = (
 
 class EpisodeLog:
     def __init__(
-        self, directory: str | os.PathLike[str], env_id: str, extras: Sequence[str]
+        self, directory: str | os.PathLike[str], env_id: str, returns: Space, extras: Sequence[str]
     ) -> None:
         for name in extras:
             if not name or name.lstrip().startswith(("=", "+", "-", "@")):
@@ -32,20 +36,23 @@ class EpisodeLog:
                     f"{name!r} cannot head a column of the log: a spreadsheet would take it for a "
                     "formula. Rename that info."
                 )
-        self.extras = extras
+        self.returns, self.extras = returns, extras
         self.started = time.time()
         self.path = _create(Path(directory).expanduser().resolve())
         header = json.dumps({"t_start": self.started, "env_id": env_id})
-        self._write(f"#{header}\n{_as_csv([['r', 'l', 't', *extras]])}")
+        self._write(f"#{header}\n{_as_csv([['r', 'l', 't', *part_names(returns), *extras]])}")
 
     def append(self, token: Any, ended: jax.Array, episode: dict[str, jax.Array]) -> jax.Array:
         """Write the ended lanes' rows from compiled code, and return the next token."""
-        columns = [episode[name] for name in ("r", "l", *self.extras)]
-        args = (token, ended, *columns)
+        parts = [x.reshape(len(x), -1) for x in leaves(self.returns, episode["r"])]
+        args = (token, ended, jnp.hstack(parts), *(episode[name] for name in ("l", *self.extras)))
         return host_call(self._append, [token], *args, why_not_vmap=_NO_VMAP, gated=True)[0]
 
     def _append(self, token: np.ndarray, ended: np.ndarray, *columns: np.ndarray) -> list[Any]:
-        returns, lengths, *extras = (column[ended].astype(str).tolist() for column in columns)
+        parts, lengths, *extras = (column[ended] for column in columns)
+        shown = () if is_one_number(self.returns) else parts.T
+        numbers = (parts.sum(1, np.float64).astype(parts.dtype), lengths, *shown, *extras)
+        returns, lengths, *extras = (column.astype(str).tolist() for column in numbers)
         elapsed = [f"{time.time() - self.started:.6f}"] * len(returns)
         self._write(_as_csv(zip(returns, lengths, elapsed, *extras, strict=True)))
         return [token]
@@ -61,6 +68,14 @@ class EpisodeLog:
 
 
 _writing = threading.Lock()
+
+
+def part_names(space: Any, name: str = "r") -> list[str]:
+    """Name a column for each number of a return that has several, as in `r.0` and `r.agent_1`."""
+    if isinstance(space, Dict):
+        own = ((part, f"{name}.{key}") for key, part in space.items())
+        return [column for part, path in own for column in part_names(part, path) or [path]]
+    return [".".join(map(str, (name, *index))) for index in np.ndindex(space.shape) if index]
 
 
 def _create(directory: Path) -> Path:

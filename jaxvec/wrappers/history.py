@@ -5,14 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple, flatten_space
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.vector.utils import batch_space
 
 from jaxvec.core import Request, TimeStep, VecEnv
 from jaxvec.support.arguments import INT32_MAX, check_count
+from jaxvec.support.pytrees import select
 from jaxvec.support.sums import count_up
 from jaxvec.wrappers.episode import EpisodeWrapper
-from jaxvec.wrappers.transform import flatten, rely_on_sizes
+from jaxvec.wrappers.transform import flattener, rely_on_sizes
 
 MAX_FRAMES = 2**16
 
@@ -26,7 +28,7 @@ class FrameStack(EpisodeWrapper):
         self.single_observation_space = batch_space(env.single_observation_space, self.size)
 
     def on_reset(self, obs: Any, request: Request) -> tuple[Any, Any]:
-        frames = jax.tree.map(lambda x: jnp.repeat(x[:, None], self.size, axis=1), obs)
+        frames = self._filled(obs)
         return frames, frames
 
     def on_step(self, memory: Any, ts: TimeStep) -> tuple[Any, TimeStep]:
@@ -34,7 +36,12 @@ class FrameStack(EpisodeWrapper):
             return jnp.concatenate([frames[:, 1:], new[:, None]], axis=1)
 
         frames = jax.tree.map(push, memory, ts.obs)
+        if self.lineup.is_by_agent(frames):
+            frames = select(ts.info["agent_joined"], self._filled(ts.obs), frames)
         return frames, ts.replace(obs=frames)
+
+    def _filled(self, obs: Any) -> Any:
+        return jax.tree.map(lambda x: jnp.repeat(x[:, None], self.size, axis=1), obs)
 
 
 class TimeAwareObservation(EpisodeWrapper):
@@ -44,11 +51,11 @@ class TimeAwareObservation(EpisodeWrapper):
         super().__init__(env)
         inner = env.single_observation_space
         clock = Box(0, env.max_episode_steps or INT32_MAX, (1,), np.int32)
-        if isinstance(inner, Dict) and "time" in inner.spaces:
-            raise ValueError('The observation already has a key "time". Rename it first.')
-        is_dict = isinstance(inner, Dict)
-        self._whole = Dict({"time": clock, **inner.spaces}) if is_dict else Tuple((inner, clock))
-        self.single_observation_space = flatten_space(self._whole)
+        if self.lineup.is_by_agent(inner):
+            whole: Space = Dict([(agent, _with_time(own, clock)) for agent, own in inner.items()])
+        else:
+            whole = _with_time(inner, clock)
+        self._flatten, self.single_observation_space = flattener(env, whole)
         rely_on_sizes(self, inner)
 
     def on_reset(self, obs: Any, request: Request) -> tuple[jax.Array, Any]:
@@ -59,6 +66,18 @@ class TimeAwareObservation(EpisodeWrapper):
         steps = count_up(memory)
         return steps, ts.replace(obs=self._show(ts.obs, steps))
 
-    def _show(self, obs: Any, steps: jax.Array) -> jax.Array:
-        whole = {"time": steps, **obs} if isinstance(self._whole, Dict) else (obs, steps)
-        return jax.vmap(lambda one: flatten(self._whole, one))(whole)
+    def _show(self, obs: Any, steps: jax.Array) -> Any:
+        def timed(own: Any) -> Any:
+            return {"time": steps, **own} if isinstance(own, dict) else (own, steps)
+
+        if self.lineup.is_by_agent(obs):
+            return jax.vmap(self._flatten)({agent: timed(own) for agent, own in obs.items()})
+        return jax.vmap(self._flatten)(timed(obs))
+
+
+def _with_time(space: Space, clock: Box) -> Space:
+    if not isinstance(space, Dict):
+        return Tuple((space, clock))
+    if "time" in space.spaces:
+        raise ValueError('The observation already has a key "time". Rename it first.')
+    return Dict({"time": clock, **space.spaces})

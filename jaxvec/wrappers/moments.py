@@ -24,11 +24,11 @@ Summary = tuple[jax.Array, list[jax.Array], list[jax.Array]]
 
 
 class Moments(Struct):
-    """`mean` and `var` are pytrees of `Sum`."""
+    """`mean` and `var` are pytrees of `Sum`. Agents come and go, so each has its own `count`."""
 
     mean: PyTree
     var: PyTree
-    count: Sum
+    count: Any
 
     @classmethod
     def from_stats(cls, stats: Mapping[str, Any]) -> "Moments":
@@ -40,6 +40,8 @@ class Moments(Struct):
 
     def centered_on(self, batch: PyTree) -> "Moments":
         """With nothing counted yet, start the mean at the data, so that no digits are lost."""
+        if isinstance(self.count, dict):
+            return self._for_each_agent(Moments.centered_on, batch)
 
         def center(x: jax.Array, mean: Sum) -> Sum:
             x, pivot = lax.stop_gradient(x.astype(mean.value.dtype)), mean.value
@@ -51,10 +53,14 @@ class Moments(Struct):
 
         return self.replace(mean=jax.tree.map(center, batch, self.mean))
 
-    def including(self, batch: PyTree, mask: jax.Array) -> "Moments":
+    def including(self, batch: PyTree, mask: Any) -> "Moments":
         """Merge in the masked lanes that are `countable`, as Chan, Golub and LeVeque (1979) do."""
+        if isinstance(self.count, dict):
+            return self._for_each_agent(Moments.including, batch, mask)
         structure: Any
         arrays, structure = jax.tree.flatten(batch)
+        if not arrays:
+            return self
         means, variances = map(structure.flatten_up_to, (self.mean, self.var))
         gaps = [x.astype(m.value.dtype) - m.value[None] for x, m in zip(arrays, means, strict=True)]
         added, offsets, spreads = _summarize(*lax.stop_gradient((gaps, mask, self.count.value)))
@@ -71,6 +77,12 @@ class Moments(Struct):
         pairs = list(map(merge, means, variances, offsets, spreads))
         mean, var = (structure.unflatten(part) for part in zip(*pairs, strict=True))
         return Moments(mean, var, count)
+
+    def _for_each_agent(self, change: Callable[..., "Moments"], *by_agent: Any) -> "Moments":
+        trees = (self.mean, self.var, self.count, *by_agent)
+        rows = {agent: [tree[agent] for tree in trees] for agent in self.count}
+        new = {agent: change(Moments(*row[:3]), *row[3:]) for agent, row in rows.items()}
+        return Moments(*({agent: getattr(x, name) for agent, x in new.items()} for name in NAMES))
 
 
 def countable(batch: PyTree) -> jax.Array:
@@ -123,6 +135,8 @@ def _averager(mask: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Arr
 def check_stats(stats: Any, fresh: Mapping[str, Any]) -> dict[str, Any]:
     """Return saved statistics as arrays, if they have the form of `fresh`."""
     given = dict(zip(NAMES, parts_of(stats), strict=True))
+    if isinstance(fresh["count"], dict) and not isinstance(given["count"], Mapping):
+        given["count"] = dict.fromkeys(fresh["count"], given["count"])
 
     def convert(like: np.ndarray, value: Any) -> Any:
         value = jnp.asarray(value) if is_traced(value) else np.array(value, float)

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from jaxvec.compiler import append_masked, update_masked
 from jaxvec.core import Info, Request, ResetResult, State, TimeStep, VecEnv, Wrapper, spaces
 from jaxvec.core.lending import Loan
+from jaxvec.core.results import as_reward
 from jaxvec.support.arguments import as_names, check_count
+from jaxvec.support.layout import ONE_NUMBER, map_space
 from jaxvec.support.pytrees import PyTree, Struct, is_array, select, strong, zeros_like
 from jaxvec.support.sums import Sum, count_up
-from jaxvec.wrappers.episode_log import EpisodeLog
+from jaxvec.wrappers.episode_log import EpisodeLog, part_names
 from jaxvec.wrappers.lookup import read_stats
 from jaxvec.wrappers.repeat import reported_lanes, step_total
 
@@ -37,25 +40,28 @@ class Running(Struct):
 class History(Struct):
     """A ring of the last episodes, whose oldest is at `cursor`."""
 
-    returns: jax.Array
+    returns: PyTree
     lengths: jax.Array
     cursor: jax.Array
 
-    def appended(self, ended: jax.Array, figures: tuple[jax.Array, jax.Array]) -> "History":
-        rings = [self.returns, self.lengths]
-        cursor, (returns, lengths) = append_masked(self.cursor, rings, ended, list(figures))
+    def appended(self, ended: jax.Array, figures: tuple[PyTree, jax.Array]) -> "History":
+        rings, structure = jax.tree.flatten((self.returns, self.lengths))
+        cursor, rings = append_masked(self.cursor, rings, ended, jax.tree.leaves(figures))
+        returns, lengths = jax.tree.unflatten(structure, rings)
         return History(returns, lengths, cursor)
 
-    def in_order(self) -> dict[str, jax.Array]:
+    def in_order(self) -> dict[str, PyTree]:
         oldest = jnp.where(jnp.asarray(self.lengths)[self.cursor] > 0, self.cursor, 0)
-        returns, lengths = (jnp.roll(ring, -oldest) for ring in (self.returns, self.lengths))
-        return {"returns": jnp.where(lengths > 0, returns, jnp.nan), "lengths": lengths}
+        rings = self.returns, self.lengths
+        returns, lengths = jax.tree.map(lambda ring: jnp.roll(ring, -oldest, 0), rings)
+        returns = jax.tree.map(lambda x: select(lengths > 0, x, jnp.full_like(x, jnp.nan)), returns)
+        return {"returns": returns, "lengths": lengths}
 
 
 class MonitorState(Struct):
     inner: PyTree
     running: Running
-    # For each lane: its episodes, their returns and their lengths.
+    # For each lane: its episodes, each part of their returns, and their lengths.
     totals: Sum
     history: History | None
     # Orders the writes to the log.
@@ -63,10 +69,12 @@ class MonitorState(Struct):
     # With `done_key`, the lanes whose inner episode is over while the monitored one goes on.
     between_lives: jax.Array | None
 
-    def stats(self) -> dict[str, jax.Array]:
-        count, *sums = self.totals.value.sum(0)
-        means = (jnp.where(count > 0, total / jnp.maximum(count, 1), jnp.nan) for total in sums)
-        stats = dict(zip(("count", "mean_return", "mean_length"), (count, *means), strict=True))
+    def stats(self) -> dict[str, PyTree]:
+        sums = self.totals.value.sum(0)
+        means = jnp.where(sums[0] > 0, sums / jnp.maximum(sums[0], 1), jnp.nan)
+        returns = self.running.sums["r"].value
+        _, unravel = ravel_pytree(jax.tree.map(lambda x: jnp.zeros(x.shape[1:]), returns))
+        stats = {"count": sums[0], "mean_return": unravel(means[1:-1]), "mean_length": means[-1]}
         return stats | (self.history.in_order() if self.history else {})
 
     def borrow(self, lent: "MonitorState", loan: Loan) -> "MonitorState":
@@ -76,7 +84,7 @@ class MonitorState(Struct):
             totals = jax.tree.map(lambda own, x: own.at[0].set(x.sum(0)), self.totals, totals)
         if self.history and lent.history:
             history = lent.history
-            if len(history.returns) != len(self.history.returns):
+            if len(history.lengths) != len(self.history.lengths):
                 returns, lengths = history.in_order().values()
                 history = self.history.appended(lengths > 0, (returns, lengths))
             state = state.replace(history=history)
@@ -87,6 +95,8 @@ class MonitorState(Struct):
 
 class Monitor(Wrapper):
     """Puts an episode's return `r` and length `l` in `info["episode"]`, where `info["_episode"]`.
+
+    A return has the reward's structure.
 
     Args:
         history: How many of the last episodes `Monitor.stats` lists.
@@ -113,17 +123,21 @@ class Monitor(Wrapper):
         self.info_keys, self.sum_keys = as_names(info_keys), as_names(sum_keys)
         self.reward_key, self.done_key = reward_key, done_key
         extras = self.info_keys + self.sum_keys
-        taken = ("r", "l") if log_dir is None else ("r", "l", "t")
+        self._return_space = ONE_NUMBER if reward_key else env.single_reward_space
+        parts = part_names(self._return_space)
+        taken = ("r", "l") if log_dir is None else ("r", "l", "t", *parts)
         if len({*taken, *extras}) != len(taken + extras):
             raise ValueError(
                 f"info_keys and sum_keys must differ from each other and {taken}; got {extras}."
             )
         others = tuple(key for key in self.done_keys if key != "_episode")
         self.done_keys = others if done_key else (*others, "_episode")
-        self.log = None if log_dir is None else EpisodeLog(log_dir, repr(env), extras)
+        self.log = (
+            None if log_dir is None else EpisodeLog(log_dir, repr(env), self._return_space, extras)
+        )
 
     @staticmethod
-    def stats(state: State) -> dict[str, jax.Array]:
+    def stats(state: State) -> dict[str, PyTree]:
         """Return `count`, `mean_return`, `mean_length`, and any `returns` and `lengths`."""
         return read_stats(state, MonitorState, MonitorState.stats)
 
@@ -135,11 +149,12 @@ class Monitor(Wrapper):
                 'Monitor writes info["episode"], and so does this env. Rename the env\'s, or leave '
                 "it out of from_gym's info_keys."
             )
-        history = History(jnp.zeros(size), jnp.zeros(size, jnp.int32), jnp.int32(0))
+        history = History(self._no_returns(size), jnp.zeros(size, jnp.int32), jnp.int32(0))
+        parts = sum(x.size for x in jax.tree.leaves(spaces.shapes(self._return_space)))
         state = MonitorState(
             inner,
             self._nothing_yet(inner),
-            Sum.of(jnp.zeros((lanes, 3))),
+            Sum.of(jnp.zeros((lanes, parts + 2))),
             history if size else None,
             jnp.zeros(lanes, bool) if self.log else None,
             jnp.zeros(lanes, bool) if self.done_key else None,
@@ -184,8 +199,11 @@ class Monitor(Wrapper):
         jax.effects_barrier()
         super().close()
 
+    def _no_returns(self, count: int) -> PyTree:
+        return map_space(lambda leaf, _: jnp.zeros((count, *leaf.shape)), self._return_space)
+
     def _nothing_yet(self, inner: PyTree) -> Running:
-        terms, latest = {"r": jnp.zeros(self.num_envs)}, {}
+        terms, latest = {"r": self._no_returns(self.num_envs)}, {}
         if self.sum_keys or self.log:
             action = spaces.shapes(self.single_action_space, self.num_envs)
             terms, latest = zeros_like(
@@ -203,9 +221,13 @@ class Monitor(Wrapper):
         """Return what this step adds to the sums, and its `info_keys`."""
         logged = self.log is not None
         terms = {name: self._total(ts, name, logged) for name in self.sum_keys}
-        terms["r"] = self._total(ts, self.reward_key, True) if self.reward_key else ts.reward
+        if self.reward_key:
+            terms["r"] = self._total(ts, self.reward_key, True)
+        else:
+            reward = as_reward(repr(self.env), self._return_space, ts.reward, self.num_envs)
+            terms["r"] = self.lineup.without_absent(reward, ts.info)
         latest = {name: last_value(ts.info, name, logged) for name in self.info_keys}
-        return {name: term.astype(float) for name, term in terms.items()}, strong(latest)
+        return terms, strong(latest)
 
     def _total(self, ts: TimeStep, name: str, scalar: bool) -> jax.Array:
         if not is_array(_entry(ts.info, name, scalar)):
@@ -224,8 +246,10 @@ class Monitor(Wrapper):
         def close(lane: tuple[Sum, Running]) -> tuple[Sum, Running]:
             totals, running = lane
             score = running.sums["r"].value
-            figures = jnp.array([1.0, score, running.steps.astype(float)])
-            return totals.plus(jnp.where(jnp.isfinite(score), figures, 0)), zeros_like(running)
+            figures = jnp.hstack(
+                [1.0, *map(jnp.ravel, jax.tree.leaves(score)), running.steps.astype(float)]
+            )
+            return totals.plus(jnp.where(_is_finite(score), figures, 0)), zeros_like(running)
 
         def close_all(ended: jax.Array, lanes: Any) -> Any:
             return self.placement.lanewise(partial(update_masked, close))(ended, lanes, lanes)
@@ -234,7 +258,10 @@ class Monitor(Wrapper):
         totals, running = self.placement.update_if_any(close_all, ended, lanes)
         state = state.replace(totals=totals, running=running)
         if old := state.history:
-            figures, counted = (episode["r"], episode["l"]), ended & jnp.isfinite(episode["r"])
+            figures, counted = (
+                (episode["r"], episode["l"]),
+                ended & jax.vmap(_is_finite)(episode["r"]),
+            )
 
             def append() -> History:
                 return old.appended(*self.placement.shortlist(self.history, counted, figures))
@@ -249,6 +276,10 @@ class Monitor(Wrapper):
         return log.append(token, self.placement.once(ended), episode)
 
 
+def _is_finite(score: PyTree) -> jax.Array:
+    return reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in jax.tree.leaves(score)))
+
+
 def last_value(info: Info, name: str, scalar: bool = False, user: str = "Monitor") -> PyTree:
     """Return an info, with NaN for real numbers in the lanes that did not report it."""
     value, reported = _entry(info, name, scalar, user), reported_lanes(info, name)
@@ -258,9 +289,9 @@ def last_value(info: Info, name: str, scalar: bool = False, user: str = "Monitor
     def mark(x: jax.Array) -> jax.Array:
         is_real = jnp.issubdtype(x.dtype, jnp.floating)
         # Such a lane holds 0, unless a wrapper has filled it in.
-        return select(reported, x, jnp.where(x == 0, jnp.nan, x)) if is_real else x
+        return jnp.where(x == 0, jnp.nan, x) if is_real else x
 
-    return jax.tree.map(mark, value)
+    return select(reported, value, jax.tree.map(mark, value))
 
 
 def _entry(info: Info, name: str, scalar: bool, user: str = "Monitor") -> Any:

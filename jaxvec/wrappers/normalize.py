@@ -9,10 +9,20 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxvec.core import Request, ResetResult, State, TimeStep, VecEnv, Wrapper, spaces
+from jaxvec.core import Info, Request, ResetResult, State, TimeStep, VecEnv, Wrapper, spaces
 from jaxvec.support.arguments import check_real
 from jaxvec.support.layout import map_space
-from jaxvec.support.pytrees import PyTree, Struct, find, replace_nodes
+from jaxvec.support.pytrees import (
+    PyTree,
+    Struct,
+    find,
+    replace_nodes,
+    select,
+    zero_unless,
+    zeros_like,
+)
+from jaxvec.support.sums import Sum
+from jaxvec.wrappers.agents_as_lanes import Seating
 from jaxvec.wrappers.boxes import map_boxes
 from jaxvec.wrappers.lookup import read_stats
 from jaxvec.wrappers.moments import Moments, check_stats, countable, parts_of
@@ -30,24 +40,31 @@ class NormalizeObservationState(Struct):
 class NormalizeRewardState(Struct):
     inner: PyTree
     moments: Moments
-    discounted: jax.Array
+    discounted: PyTree
 
 
 class _MeteredState(NormalizeRewardState):
     # The rewards that have come in during this step, before they were scaled.
-    unscaled: jax.Array
+    unscaled: PyTree
 
 
 class _Normalizer(Wrapper):
-    def _begin_with(self, fresh: dict[str, Any], stats: Any, frozen: bool, clip: Any) -> None:
-        self.is_frozen, self.is_blank, self.clip = frozen, stats is None, _check_clip(clip)
+    def _begin_with(self, shapes: PyTree, count: float, stats: Any, frozen: bool) -> None:
+        self.is_frozen, self.is_blank = frozen, stats is None
+        mean = jax.tree.map(lambda x: np.zeros(x.shape), shapes)
+        counts: Any = np.array(count)
+        if self.lineup.is_by_agent(mean):
+            counts = dict.fromkeys(mean, counts)
+        fresh = {"mean": mean, "var": jax.tree.map(np.ones_like, mean), "count": counts}
         self._first_stats = fresh if stats is None else check_stats(stats, fresh)
 
     def finish(self, state: Any, done: jax.Array) -> Any:
         return state.replace(inner=self.env.finish(state.inner, done))
 
-    def _learn(self, moments: Moments, batch: PyTree, mask: jax.Array) -> Moments:
-        return moments if self.is_frozen else moments.including(batch, mask)
+    def _learn(self, moments: Moments, batch: PyTree, lanes: jax.Array, info: Info) -> Moments:
+        if self.is_frozen:
+            return moments
+        return moments.including(batch, self.lineup.taking_part(lanes, info, batch))
 
 
 class NormalizeObservation(_Normalizer):
@@ -66,7 +83,8 @@ class NormalizeObservation(_Normalizer):
         clip: float | None = None,
     ) -> None:
         super().__init__(env)
-        limit = np.inf if isinstance(clip, jax.Array) else _check_clip(clip) or np.inf
+        self.clip = _check_clip(clip)
+        limit = self.clip if isinstance(self.clip, float) else np.inf
 
         def scaled(box: Box) -> tuple[Space, Any]:
             dtype = np.float64 if box.dtype == np.float64 else np.float32
@@ -74,9 +92,7 @@ class NormalizeObservation(_Normalizer):
 
         _, self.single_observation_space = map_boxes(self, env, "observation", scaled)
         shapes = self._boxes(spaces.shapes(env.single_observation_space))
-        mean = jax.tree.map(lambda x: np.zeros(x.shape), shapes)
-        fresh = {"mean": mean, "var": jax.tree.map(np.ones_like, mean), "count": np.zeros(())}
-        self._begin_with(fresh, stats, frozen, clip)
+        self._begin_with(shapes, 0.0, stats, frozen)
 
     @staticmethod
     def stats(state: State) -> dict[str, Any]:
@@ -114,19 +130,21 @@ class NormalizeObservation(_Normalizer):
         inner, obs, info = self.env.start(request)
         moments, boxes = Moments.from_stats(self._first_stats), self._boxes(obs)
         if not self.is_frozen:
-            moments = moments.centered_on(boxes).including(boxes, jnp.ones(self.num_envs, bool))
+            moments = self._learn(
+                moments.centered_on(boxes), boxes, jnp.ones(self.num_envs, bool), info
+            )
         return NormalizeObservationState(inner, moments), self._scale(moments, obs), info
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         inner, ts = self.env.advance(state.inner, action, active)
-        moments = self._learn(state.moments, self._boxes(ts.obs), active)
+        moments = self._learn(state.moments, self._boxes(ts.obs), active, ts.info)
         return NormalizeObservationState(inner, moments), ts.replace(
             obs=self._scale(moments, ts.obs)
         )
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         inner, obs, info = self.env.restart(state.inner, mask, request)
-        moments = self._learn(state.moments, self._boxes(obs), mask)
+        moments = self._learn(state.moments, self._boxes(obs), mask, info)
         return state.replace(inner=inner, moments=moments), self._scale(moments, obs), info
 
     def _boxes(self, obs: PyTree) -> PyTree:
@@ -146,8 +164,8 @@ class NormalizeObservation(_Normalizer):
 class NormalizeReward(_Normalizer):
     """Divides rewards by the deviation of their discounted sum, which restarts with each episode.
 
-    `stats` gives the statistics to start from, and `frozen` keeps them as they are. With `clip`,
-    the result stays between `-clip` and `clip`.
+    Each part of a reward has its own deviation. `stats` gives the statistics to start from, and
+    `frozen` keeps them as they are. With `clip`, the result stays between `-clip` and `clip`.
     """
 
     def __init__(
@@ -161,8 +179,9 @@ class NormalizeReward(_Normalizer):
     ) -> None:
         super().__init__(env)
         self.gamma = gamma if isinstance(gamma, jax.Array) else check_real("gamma", gamma, 0, 1)
-        fresh = {"mean": np.zeros(()), "var": np.ones(()), "count": np.array(_REWARD_PRIOR_COUNT)}
-        self._begin_with(fresh, stats, frozen, clip)
+        self.clip, space = _check_clip(clip), spaces.unbounded(env.single_reward_space)
+        self.single_reward_space = space
+        self._begin_with(spaces.shapes(space), _REWARD_PRIOR_COUNT, stats, frozen)
 
     @staticmethod
     def stats(state: State) -> dict[str, Any]:
@@ -172,44 +191,65 @@ class NormalizeReward(_Normalizer):
     def start(self, request: Request) -> ResetResult:
         inner, obs, info = self.env.start(request)
         moments = Moments.from_stats(self._first_stats)
-        return NormalizeRewardState(inner, moments, jnp.zeros(self.num_envs)), obs, info
+        nothing = zeros_like(spaces.shapes(self.single_reward_space, self.num_envs))
+        return NormalizeRewardState(inner, moments, nothing), obs, info
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         inner, ts = self.env.advance(state.inner, action, active)
         # Otherwise XLA computes the reward again for each of its uses here.
-        ts = ts.replace(reward=jax.lax.optimization_barrier(ts.reward))
-        discounted = self.gamma * state.discounted + ts.reward
-        moments = self._learn(state.moments, discounted, active)
-        discounted = jnp.where(active & countable(discounted), discounted, state.discounted)
+        reward = jax.lax.optimization_barrier(self.lineup.without_absent(ts.reward, ts.info))
+        discounted = jax.tree.map(lambda old, x: self.gamma * old + x, state.discounted, reward)
+        moments = self._learn(state.moments, discounted, active, ts.info)
+        if self.lineup.is_by_agent(discounted):
+            discounted = zero_unless(ts.info["alive"], discounted)
+        discounted = select(active & countable(discounted), discounted, state.discounted)
         state = state.replace(inner=inner, moments=moments, discounted=discounted)
         if isinstance(state, _MeteredState):
-            state = state.replace(unscaled=state.unscaled + jnp.where(active, ts.reward, 0))
-        reward = _clipped(ts.reward / jnp.sqrt(moments.var.value + EPSILON), self.clip)
-        return state, ts.replace(reward=reward)
+            unscaled = jax.tree.map(jnp.add, state.unscaled, zero_unless(active, reward))
+            state = state.replace(unscaled=unscaled)
+        return state, ts.replace(reward=jax.tree.map(self._scale, reward, moments.var))
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         inner, obs, info = self.env.restart(state.inner, mask, request)
-        return (
-            state.replace(inner=inner, discounted=jnp.where(mask, 0, state.discounted)),
-            obs,
-            info,
-        )
+        discounted = select(mask, zeros_like(state.discounted), state.discounted)
+        return state.replace(inner=inner, discounted=discounted), obs, info
+
+    def _scale(self, reward: jax.Array, var: Sum) -> jax.Array:
+        return _clipped(reward / jnp.sqrt(var.value + EPSILON)[None], self.clip)
 
 
-def step_unscaled(env: VecEnv, state: State, action: PyTree) -> tuple[State, TimeStep, jax.Array]:
+def step_unscaled(env: VecEnv, state: State, action: PyTree) -> tuple[State, TimeStep, PyTree]:
     """Step, and also return the rewards as they were before any `NormalizeReward`."""
 
     def attach(own: NormalizeRewardState) -> NormalizeRewardState:
         if find(own.inner, NormalizeRewardState):
             return own.replace(inner=replace_nodes(own.inner, NormalizeRewardState, attach))
-        return _MeteredState(own.inner, own.moments, own.discounted, jnp.zeros_like(own.discounted))
+        return _MeteredState(own.inner, own.moments, own.discounted, zeros_like(own.discounted))
 
     def detach(own: _MeteredState) -> NormalizeRewardState:
         return NormalizeRewardState(own.inner, own.moments, own.discounted)
 
     state, ts = env.step(replace_nodes(state, NormalizeRewardState, attach), action)
-    meter = find(state, _MeteredState)
-    return replace_nodes(state, _MeteredState, detach), ts, meter.unscaled if meter else ts.reward
+    if (meter := find(state, _MeteredState)) is None:
+        return state, ts, ts.reward
+    return replace_nodes(state, _MeteredState, detach), ts, _by_lane(env, meter.unscaled, ts)
+
+
+def unscaled_like(env: VecEnv, state: State, ts: TimeStep) -> PyTree:
+    """Return arrays with the shapes of `step_unscaled`'s rewards."""
+    if (own := find(state, NormalizeRewardState)) is None:
+        return ts.reward
+    while deeper := find(own.inner, NormalizeRewardState):
+        own = deeper
+    return _by_lane(env, own.discounted, ts)
+
+
+def _by_lane(env: VecEnv, reward: PyTree, ts: TimeStep) -> PyTree:
+    """The innermost normalizer may be under `AgentsAsLanes`, where rewards are by game."""
+    *_, innermost = (layer for layer in env.layers() if isinstance(layer, NormalizeReward))
+    if isinstance(env.lineup, Seating) and innermost.lineup is not env.lineup:
+        return zero_unless(ts.valid, env.lineup.to_lanes(reward))
+    return reward
 
 
 def _map_parts(fn: Any, mean: Any, var: Any, obs: Any) -> Any:

@@ -1,7 +1,8 @@
 """Keeps a normalizer's statistics in an `.npz` file that holds no pickle.
 
 A Box's are the arrays `mean`, `var` and `count`. For a Dict or Tuple, the Boxes are numbered, as in
-`mean.0` and `var.0`, and `structure` is JSON text that says where each number belongs.
+`mean.0` and `var.0`, and `structure` is JSON text that says where each number belongs. Agents
+each have a count, as `count.0`, in the order that their names have there.
 """
 
 import io
@@ -27,7 +28,9 @@ def save_stats(path: str | os.PathLike[str], stats: Mapping[str, Any]) -> None:
     mean, var, total = parts_of(stats)
     if not same_structure(mean, var):
         raise ValueError("The statistics' mean and var must have the same structure.")
-    arrays = {"mean": mean, "var": var}
+    arrays, counts = {"mean": mean, "var": var}, {"count": total}
+    if isinstance(total, dict):
+        counts = {f"count.{number}": total[agent] for number, agent in enumerate(sorted(mean))}
     if isinstance(mean, dict | tuple):
         numbers = count()
         structure = _encoded(jax.tree.map(lambda _: next(numbers), mean))
@@ -37,7 +40,7 @@ def save_stats(path: str | os.PathLike[str], stats: Mapping[str, Any]) -> None:
             for number, leaf in enumerate(jax.tree.leaves(tree))
         }
     data = io.BytesIO()
-    plain: dict[str, Any] = {name: np.asarray(x) for name, x in (arrays | {"count": total}).items()}
+    plain: dict[str, Any] = {name: np.asarray(x) for name, x in (arrays | counts).items()}
     if any(array.dtype.hasobject for array in plain.values()):
         raise TypeError("Statistics must be arrays of numbers, as X.stats(state) returns.")
     np.savez(data, **plain)
@@ -63,7 +66,10 @@ def load_stats(path: str | os.PathLike[str]) -> dict[str, Any]:
                 jax.tree.map(lambda number, name=name: saved[f"{name}.{number}"], numbers)
                 for name in ("mean", "var")
             )
-            return {"mean": mean, "var": var, "count": saved["count"]}
+            if "count" in saved:
+                return {"mean": mean, "var": var, "count": saved["count"]}
+            counts = {agent: saved[f"count.{number}"] for number, agent in enumerate(numbers)}
+            return {"mean": mean, "var": var, "count": counts}
         except (BadZipFile, KeyError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{path} does not hold statistics as jv.save_stats writes them: {error}. If "

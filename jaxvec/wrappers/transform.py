@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatten_space
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, flatten_space
 
 from jaxvec.core import Request, ResetResult, TimeStep, VecEnv, Wrapper, check_vec_env, spaces
 from jaxvec.core.bounds import rely_on_bounds
-from jaxvec.core.results import as_observation
+from jaxvec.core.results import as_observation, as_reward
 from jaxvec.support.arguments import check_real
-from jaxvec.support.layout import has_box, leaves, map_space
-from jaxvec.support.pytrees import describe, is_traced
+from jaxvec.support.layout import has_box, is_one_number, leaves, map_space
+from jaxvec.support.pytrees import is_traced, strong
 from jaxvec.wrappers.boxes import bounds, map_boxes
 
 _OWN_FUNCTION = "Do it in the env's step, or give TransformAction a function and a space."
@@ -69,25 +69,31 @@ class TransformAction(Wrapper):
 
 
 class TransformReward(Wrapper):
-    """Applies `fn` to each lane's reward."""
+    """Applies `fn` to each lane's whole reward. `space` is the new reward space.
 
-    def __init__(self, env: VecEnv, fn: Callable[[Any], Any]) -> None:
+    By default one number stays one number, and any other reward takes the shape that `fn` gives.
+    """
+
+    def __init__(self, env: VecEnv, fn: Callable[[Any], Any], space: Space | None = None) -> None:
         super().__init__(env)
-        self.fn = _checked(fn, self)
+        self.fn, old = _checked(fn, self), env.single_reward_space
+        if space is None:
+            space = spaces.unbounded(old)
+            if not is_one_number(old):
+                like = spaces.shapes(old)
+                new = jax.eval_shape(lambda reward: strong(fn(reward)), like)
+                space = space if _shapes(new) == _shapes(like) else _boxes_for(new)
+        self.single_reward_space = space
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         state, ts = self.env.advance(state, action, active)
-        reward = jax.vmap(self.fn)(ts.reward)
-        if getattr(reward, "shape", None) != ts.reward.shape:
-            raise ValueError(
-                f"{type(self).__name__} must give a lane one number, got {describe(reward)} "
-                f"for {self.num_envs} lanes."
-            )
-        return state, ts.replace(reward=reward.astype(ts.reward.dtype))
+        source, space = type(self).__name__, self.single_reward_space
+        reward = jax.vmap(lambda one: as_reward(source, space, self.fn(one)))(ts.reward)
+        return state, ts.replace(reward=reward)
 
 
 class ClipReward(TransformReward):
-    """Clips rewards to `low` and `high`, of which one may be None."""
+    """Clips each part of the reward to `low` and `high`, of which one may be None."""
 
     def __init__(self, env: VecEnv, low: float | None = None, high: float | None = None) -> None:
         if low is None and high is None:
@@ -97,7 +103,7 @@ class ClipReward(TransformReward):
                 check_real(name, bound, -np.inf, np.inf)
         if low is not None and high is not None and not is_traced((low, high)) and not low <= high:
             raise ValueError(f"ClipReward needs low <= high, got {low} and {high}.")
-        super().__init__(env, partial(_clip, low, high))
+        super().__init__(env, partial(jax.tree.map, partial(_clip, low, high)))
 
 
 class ClipAction(TransformAction):
@@ -126,17 +132,32 @@ class RescaleAction(TransformAction):
 
 
 class FlattenObservation(TransformObservation):
-    """Makes each observation one vector, as Gymnasium does: discrete parts become one-hot."""
+    """Makes each observation one vector, as Gymnasium does: discrete parts become one-hot.
+
+    Each agent keeps a vector of its own.
+    """
 
     def __init__(self, env: VecEnv) -> None:
         space = check_vec_env("FlattenObservation", env).single_observation_space
-        super().__init__(env, partial(flatten, space), flatten_space(space))
+        super().__init__(env, *flattener(env, space))
         self.sets_bounds = None
         rely_on_sizes(self, space)
 
 
 def _clip(low: Any, high: Any, value: jax.Array) -> jax.Array:
     return jnp.clip(value, low, high)
+
+
+def _shapes(reward: Any) -> Any:
+    return jax.tree.map(lambda part: part.shape, reward)
+
+
+def _boxes_for(reward: Any) -> Space:
+    if isinstance(reward, dict):
+        return Dict({name: _boxes_for(part) for name, part in reward.items()})
+    if not hasattr(reward, "shape"):
+        raise TypeError(f"A reward is an array or a dict of arrays, got {type(reward).__name__}.")
+    return Box(-np.inf, np.inf, reward.shape)
 
 
 def _rescale(source: Box, target: Box, value: jax.Array) -> jax.Array:
@@ -150,6 +171,18 @@ def rely_on_sizes(wrapper: Wrapper, space: Space) -> None:
     """A one-hot vector has room only for the values that the space declares."""
     if not has_box(space):
         rely_on_bounds(wrapper, "observation", "Declare the largest space that any lane needs.")
+
+
+def flattener(env: VecEnv, space: Any) -> tuple[Callable[[Any], Any], Space]:
+    """Return the function that flattens one lane's value, agent by agent, and its space."""
+    if not env.lineup.is_by_agent(space):
+        return partial(flatten, space), flatten_space(space)
+    flat = Dict([(agent, flatten_space(own)) for agent, own in space.items()])
+    return partial(_flatten_each, space), flat
+
+
+def _flatten_each(space: Any, obs: Any) -> Any:
+    return {agent: flatten(own, obs[agent]) for agent, own in space.items()}
 
 
 def flatten(space: Space, obs: Any) -> jax.Array:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnax.wrappers.purerl import LogWrapper
-from parity import assert_close, play
+from parity import assert_close, assert_traces, play
 
 import jaxvec as jv
 
@@ -18,8 +18,7 @@ IDS = [id for id in gymnax.registered_envs if id != "MNISTBandit-bsuite"]
 
 @pytest.mark.parametrize("id", IDS)
 def test_every_env_fits_the_engine(id):
-    env = jv.vectorize(jv.from_gymnax(*gymnax.make(id)), 2)
-    jax.eval_shape(env.reset, jax.random.key(0))
+    assert_traces(jv.from_gymnax(*gymnax.make(id)))
 
 
 @pytest.mark.parametrize("id", ["CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "DeepSea-bsuite"])

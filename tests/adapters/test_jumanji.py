@@ -3,15 +3,11 @@ import jumanji
 import numpy as np
 import pytest
 from jumanji import wrappers
-from parity import assert_close, play
+from parity import assert_close, assert_draws, assert_traces, play
 
 import jaxvec as jv
 
 pytestmark = pytest.mark.usefixtures("lenient")
-
-
-def as_one_agent(env):
-    return wrappers.MultiToSingleWrapper(env) if env.reward_spec.shape else env
 
 
 def as_dicts(obs):
@@ -20,14 +16,14 @@ def as_dicts(obs):
 
 @pytest.mark.parametrize("id", ["Maze-v0", "Snake-v1", "LevelBasedForaging-v0"])
 def test_transitions_are_jumanjis(id):
-    native = as_one_agent(jumanji.make(id, time_limit=5))
+    native = jumanji.make(id, time_limit=5)
     states, actions, ts = play(jv.from_jumanji(wrappers.VmapAutoResetWrapper(native)), 12)
     _, theirs = jax.jit(jax.vmap(native.step))(states, actions)
     assert_close(
         (ts.final_obs, ts.reward, ts.done, ts.info),
         (as_dicts(theirs.observation), theirs.reward, theirs.last(), theirs.extras),
     )
-    _, unlimited = jax.jit(jax.vmap(as_one_agent(jumanji.make(id)).step))(states, actions)
+    _, unlimited = jax.jit(jax.vmap(jumanji.make(id).step))(states, actions)
     np.testing.assert_array_equal(ts.terminated, unlimited.last())
     np.testing.assert_array_equal(ts.truncated, states.step_count == 4)
     assert ts.done.sum() >= 8 and (ts.truncated & ~ts.terminated).any()
@@ -38,7 +34,7 @@ def test_transitions_are_jumanjis(id):
 
 
 def test_a_task_that_ends_at_the_limit_sets_both_flags():
-    _, _, ts = play(jv.from_jumanji(jumanji.make("Tetris-v0", time_limit=1)), 12)
+    _, _, ts = play(jv.from_jumanji(jumanji.make("Tetris-v0", time_limit=1)), 12, legal=False)
     assert ts.truncated.all() and 0 < ts.terminated.mean() < 1
 
 
@@ -47,13 +43,18 @@ def test_an_adapted_env_passes_the_check_under_wrappers():
     jv.check_env(jv.TimeLimit(jv.vectorize(model, 2), 5), steps=10)
 
 
-def test_a_reward_for_each_agent_is_refused():
-    with pytest.raises(ValueError, match="MultiToSingleWrapper"):
-        jv.from_jumanji(jumanji.make("LevelBasedForaging-v0"))
+def test_a_reward_for_each_agent_is_a_vector_unless_its_wrapper_adds_them():
+    native = jumanji.make("LevelBasedForaging-v0")
+    assert jv.from_jumanji(native).reward_space.shape == (2,)
+    assert jv.from_jumanji(wrappers.MultiToSingleWrapper(native)).reward_space.shape == ()
+
+
+@pytest.mark.parametrize("id", ["Maze-v0", "Snake-v1"])
+def test_it_draws(id):
+    assert_draws(jv.from_jumanji(jumanji.make(id)))
 
 
 # Sokoban downloads its levels.
 @pytest.mark.parametrize("id", sorted(jumanji.registered_environments() - {"Sokoban-v0"}))
 def test_every_env_fits_the_engine(id):
-    env = jv.vectorize(jv.from_jumanji(as_one_agent(jumanji.make(id))), 2)
-    jax.eval_shape(env.reset, jax.random.key(0))
+    assert_traces(jv.from_jumanji(jumanji.make(id)))

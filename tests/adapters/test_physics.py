@@ -71,5 +71,5 @@ def test_what_cannot_be_one_episode_is_refused():
         jv.from_brax(training.wrap(fast, randomization_fn=lambda system: (system, None)))
     with pytest.raises(ValueError, match="two EpisodeWrappers"):
         jv.from_brax(training.wrap(envs.create("fast")))
-    with pytest.raises(TypeError, match=r"registry\.load"):
+    with pytest.raises(TypeError, match=r"use jv\.from_brax"):
         jv.from_playground(fast)

@@ -131,7 +131,7 @@ def test_select_does_not_broadcast_across_lanes():
     assert jv.select(mask, 0.0, rows).sum(1).tolist() == [0, 3, 3]
     with pytest.raises(ValueError, match="across lanes"):
         jv.select(mask, rows[:, :1], rows[:, 0])
-    with pytest.raises(ValueError, match="one number"):
+    with pytest.raises(ValueError, match="must be a scalar"):
         jv.TransformReward(build("pure", num_envs=3), lambda reward: reward[None]).reset(0)
 
 

@@ -113,7 +113,7 @@ def test_register_and_make():
         (lambda: build("pure").reset_where(None, [True], None), "`ts`.*got list"),
         (lambda: jv.evaluate(build("pure"), lambda obs: obs, 0, 1), r"policy\(key, obs\)"),
         (lambda: jv.evaluate(build("pure"), lambda *_: 0, 0, 1, carry=0), "three values"),
-        (lambda: jv.vectorize(Counter, 2), r"write Counter\(\)"),
+        (lambda: jv.vectorize(Counter, 2), r"Write Counter\(\)"),
         (lambda: jv.Monitor(Counter()), "jv.vectorize"),
         (lambda: build("pure").reset(0, options={}), "fields="),
         (lambda: build("host").reset(0, fields={"length": [1]}), "options="),

@@ -15,6 +15,7 @@ import ppo
 import pytest
 import recurrent
 import resume
+import shared_policy
 import sweep
 
 import jaxvec as jv
@@ -62,6 +63,13 @@ def test_atari_is_scored_once_a_game_with_unclipped_rewards():
     stats = jv.Monitor.stats(state)
     assert stats["returns"][0] == score > seen.reward.sum()
     assert seen.done.sum() >= 3 * stats["count"]
+
+
+@pytest.mark.slow
+def test_a_shared_policy_learns_on_pettingzoo(tmp_path):
+    arguments = ["--pettingzoo", "--steps=200000", f"--plot={tmp_path / 'curve.png'}"]
+    score, chance = shared_policy.main(arguments)
+    assert score > chance + 3
 
 
 @pytest.mark.slow

@@ -146,7 +146,7 @@ def test_every_built_in_env_passes(id):
         (NaNObservation, r"step gave NaN as the observation\[0\] in lane 0 on step 3.*debug_nans"),
         (NaNReward, r"step gave NaN as the reward in lane 0 on step 3"),
         (NaNState, r"step left NaN in state"),
-        (VectorReward, r"step.*reward the shape \(1,\).*scalar. Reduce it"),
+        (VectorReward, r"step.*reward the shape \(1,\).*scalar.*reward space. To reduce it"),
         (GymsOrder, r"reset must return `state, obs, info`"),
         (NoSpaces, r".*observation_space"),
     ],

@@ -20,7 +20,7 @@ from host_envs import Counter, Faulty, Launcher, Saver, Scripted
 from kit import gone, play
 
 import jaxvec as jv
-from jaxvec.backends import from_gym
+from jaxvec.backends import factories
 
 
 def pool(fault=None, **arguments):
@@ -187,7 +187,7 @@ def test_a_python_with_no_memfd_uses_a_file(monkeypatch):
 
 
 def test_a_system_with_no_workers_says_so(monkeypatch):
-    monkeypatch.setattr(from_gym, "HAS_WORKERS", False)
+    monkeypatch.setattr(factories, "HAS_WORKERS", False)
     assert jv.from_gym(Faulty).call("pid") == (os.getpid(),)
     with pytest.raises(ValueError, match="workers=0"):
         pool()

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from kit import Counter, Echo, build, play, scan
 
 import jaxvec as jv
-from jaxvec.core import spaces
+from jaxvec.core import sampling
 
 pytestmark = pytest.mark.optimized
 
@@ -255,7 +255,9 @@ BOX = Box(-1, 1, (2,))
 )
 def test_statistics_of_any_space_are_saved_with_no_pickle(space, tmp_path):
     def draw(obs):
-        return spaces.sample(space, jax.random.key(obs.astype(int)))
+        return sampling.sample(
+            space, jax.random.key(obs.astype(int)), sampling.as_mask(space, None, 1)
+        )
 
     raw = jv.TransformObservation(build("pure"), draw, space)
     env, path = jv.NormalizeObservation(raw), tmp_path / "new" / "stats"
