@@ -10,12 +10,12 @@ import loky
 import numpy as np
 import supersuit
 from mpe2 import simple_spread_v4, simple_tag_v4
-from timing import draw_actions, race, scan_steps, stateful, verdict
+from timing import draw_actions, scan_steps, stateful, typical, verdict
 
 import jaxvec as jv
 
 # The env, its games and the steps of a run.
-CASES = [(simple_spread_v4, 16, 75), (simple_spread_v4, 64, 25), (simple_tag_v4, 16, 50)]
+CASES = [(simple_spread_v4, 16, 50), (simple_spread_v4, 64, 25), (simple_tag_v4, 16, 25)]
 
 
 def plain_loop(games, actions):
@@ -57,7 +57,7 @@ def compare(module, games, steps):
         for name, cores in peers.items():
             peer = open_supersuit(stack, module, games, cores)
             runs[name] = partial(step_through, peer, moves.reshape(steps, -1))
-        rate = {name: games * steps / taken / 1e3 for name, taken in race(runs).items()}
+        rate = {name: games * steps / taken / 1e3 for name, taken in typical(runs).items()}
     title = f"{module.__name__.split('.')[-1]} x{games}"
     print(f"{title}: {', '.join(f'{name} {value:.2f}' for name, value in rate.items())}")
     verdict("  times a plain loop", rate["jaxvec"] / rate["plain loop"], 1.7)

@@ -3,6 +3,7 @@
 import gc
 import math
 import time
+from statistics import median
 
 import jax
 
@@ -18,15 +19,25 @@ def compile_timed(fn, *args):
     return lambda: compiled(*args), time.perf_counter() - started
 
 
-def race(contenders):
+def race(contenders, repeats=REPEATS):
     """Return the best seconds of each named function."""
     best = dict.fromkeys(contenders, math.inf)
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         for name, run in contenders.items():
             started = time.perf_counter()
             jax.block_until_ready(run())
             best[name] = min(best[name], time.perf_counter() - started)
     return best
+
+
+def typical(contenders, rounds=3 * REPEATS):
+    """Return the median seconds of each.
+
+    On a shared machine one core is at times twice as quick, and all of them seldom are. So best
+    times would favour a contender that uses only one.
+    """
+    laps = [race(contenders, 1) for _ in range(rounds)]
+    return {name: median(lap[name] for lap in laps) for name in contenders}
 
 
 def steps_for(lanes):

@@ -10,10 +10,10 @@ import loky
 
 from jaxvec.support.arguments import check_count, check_real
 from jaxvec.support.doors import way_in
-from jaxvec.workers.group import Factory, Group
+from jaxvec.workers.group import Group
 from jaxvec.workers.own_thread import OwnThread, is_importing
 from jaxvec.workers.pool import HAS_WORKERS, Pool
-from jaxvec.workers.runner import Runner
+from jaxvec.workers.runner import Factory, Runner
 
 MAX_HOST_ENVS = 2**20
 

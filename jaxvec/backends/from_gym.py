@@ -12,10 +12,9 @@ from jaxvec.backends.host import HostEnv, InfoKeys, Survey, as_info_spaces
 from jaxvec.backends.ready import ReadyEnv
 from jaxvec.core import Autoreset, Env, VecEnv, as_autoreset
 from jaxvec.support.layout import is_one_number, is_reward_space
-from jaxvec.workers.group import Factory
 from jaxvec.workers.ids import find_factory
 from jaxvec.workers.ready import ReadyVector
-from jaxvec.workers.runner import LaneSpaces, Runner
+from jaxvec.workers.runner import Factory, LaneSpaces, Runner
 from jaxvec.workers.spare import true_reward_space
 
 _USAGE = "from_gym takes an id, a factory, a list of factories or a Gymnasium vector env"
@@ -79,7 +78,7 @@ def _survey(
     if declared.agents:
         raise TypeError("This is a PettingZoo env: use jv.from_pettingzoo(factory, num_envs).")
     if reward is None and factory and not is_one_number(declared.reward):
-        (reward,) = runner.call(partial(true_reward_space, factory, declared.reward), (), {}, [0])
+        reward = runner.ask_spare(factory, partial(true_reward_space, declared.reward))
     return declared.reward if reward is None else reward, infos
 
 

@@ -18,9 +18,8 @@ from jaxvec.core import Autoreset, Info, VecEnv, as_autoreset
 from jaxvec.core.lineup import AGENT_EVENTS
 from jaxvec.support.extras import needs
 from jaxvec.support.pytrees import select
-from jaxvec.workers.group import Factory
 from jaxvec.workers.parallel_game import FLAGS
-from jaxvec.workers.runner import Runner
+from jaxvec.workers.runner import Factory, Runner
 from jaxvec.workers.spare import game_extras
 
 _USAGE = "from_pettingzoo takes a factory, as in `simple_spread_v4.parallel_env`, or a list of them"
@@ -48,7 +47,7 @@ def from_pettingzoo(
             PettingZoo's registry, or a module that has a `parallel_env`.
         info_keys: The agents' infos that cross into JAX, where each is a dict by agent.
         extras: Give `world_state`, and masks that are in the agents' infos. To find out whether
-            there are any, a spare env is made, reset and closed.
+            there are any, a spare env is made and reset.
     """
     infos = as_info_spaces(info_keys)
     # An info of this name is the mask, which needs no asking for.
@@ -90,16 +89,19 @@ class Games(HostEnv):
             info["action_mask"] = masks
         return obs, info
 
-    def _masks(self, obs: Any, info: Info) -> dict[Any, jax.Array]:
+    def _masks(self, obs: Any, info: Info) -> dict[Any, Any]:
         """With no mask of its own an agent may do anything, so that no softmax is over nothing."""
         masks, reported = dict(info.get("action_mask", {})), info.pop("_action_mask", {})
         for name in self.names:
             if isinstance(obs[name], dict) and "action_mask" in obs[name]:
                 masks[name], reported[name] = obs[name]["action_mask"], True
-        return {
-            name: select(info["alive"][name] & reported[name], mask.astype(bool), jnp.asarray(True))
-            for name, mask in masks.items()
-        }
+
+        def shown(name: Any, flags: jax.Array) -> jax.Array:
+            return select(
+                info["alive"][name] & reported[name], flags.astype(bool), jnp.asarray(True)
+            )
+
+        return {name: jax.tree.map(partial(shown, name), mask) for name, mask in masks.items()}
 
     def _by_agent(self, flags: jax.Array) -> dict[Any, jax.Array]:
         return dict(zip(self.names, flags.T, strict=True))
@@ -118,7 +120,7 @@ def _survey(
     crossing: dict[str, Space] = {FLAGS: _flags(3, len(names))}
     by_agent = {key: Dict([(name, space) for name in names]) for key, space in infos.items()}
     if spare:
-        ((state, in_infos),) = runner.call(partial(game_extras, spare), (), {}, [0])
+        state, in_infos = runner.ask_spare(spare, game_extras)
         crossing |= {} if state is None else {"world_state": state}
         has_masks |= in_infos
     if has_masks:

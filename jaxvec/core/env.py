@@ -32,13 +32,8 @@ def agents_of(env: Any) -> tuple[Any, ...]:
     if not (isinstance(agents, tuple | list) and all(isinstance(x, str | int) for x in agents)):
         return ()
     own = (env.observation_space, env.action_space) if agents else ()
-    matches = [isinstance(space, Dict) and set(space) == set(agents) for space in own]
-    if any(matches) and not (all(matches) and len(set(agents)) == len(agents)):
-        raise ValueError(
-            f"{type(env).__name__} has the agents {agents}, so their names must differ, and both "
-            f"its observation_space and its action_space must be Dicts by those names; got {own}."
-        )
-    return tuple(agents) if any(matches) else ()
+    go_by_them = all(isinstance(space, Dict) and set(space) == set(agents) for space in own)
+    return tuple(dict.fromkeys(agents)) if go_by_them else ()
 
 
 def _one_number_each(env: Any) -> Space:

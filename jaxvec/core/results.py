@@ -89,6 +89,9 @@ def as_reward(source: str, space: Space, reward: PyTree, *batch: int) -> PyTree:
             raise WrongShapeError(source, problem)
         return jnp.asarray(value, jnp.result_type(float))
 
+    if space.shape is None and is_array(reward):
+        problem = "gave one array as the reward, not a dict. Declare a reward space that fits it."
+        raise WrongTypeError(source, problem)
     return map_space(convert, space, reward, path="the reward")
 
 

@@ -1,5 +1,6 @@
 """The class behind `to_sb3`. Importing it imports Stable-Baselines3, and so torch."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxvec.exports.driver import Driver
 from jaxvec.exports.infos import add_rows
 from jaxvec.support.arguments import check_lanes
 from jaxvec.workers.group import EachLane
+from jaxvec.wrappers.monitor import monitor_of
 
 Indices = int | Iterable[int] | None
 
@@ -38,7 +40,8 @@ class SB3VecEnv(vec_env.VecEnv):
             raise ValueError(f"set_options takes one dict, or a list of {self.num_envs}.")
         # `set_options` repeats one dict that is meant for all lanes.
         is_shared = not any(options) or all(own is options[0] for own in options)
-        outcome = self._driver.reset(self._seeds, options[0] if is_shared else EachLane(options))
+        each = EachLane(options[:: self._driver.env.lineup.lanes_a_game])
+        outcome = self._driver.reset(self._seeds, options[0] if is_shared else each)
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = self._driver.lane_infos(outcome.reset_infos)
@@ -52,12 +55,17 @@ class SB3VecEnv(vec_env.VecEnv):
         add_rows(infos, outcome.step_infos)
         dones = outcome.terminated | outcome.truncated
         if len(lanes := dones.nonzero()[0]):
-            started: Any = {lane: {} for lane in lanes.tolist()}
-            add_rows(started, outcome.reset_infos)
-            for lane, obs in zip(started, driver.final_observations(outcome, lanes), strict=True):
+            for lane, obs in zip(
+                lanes.tolist(), driver.final_observations(outcome, lanes), strict=True
+            ):
                 infos[lane]["terminal_observation"] = obs
                 infos[lane]["TimeLimit.truncated"] = not outcome.terminated[lane]
-                self.reset_infos[lane] = started[lane]
+                self.reset_infos[lane] = {}
+        # An agent's lane can start an episode on a later step than it ended one.
+        started: Any = defaultdict(dict)
+        add_rows(started, outcome.reset_infos)
+        for lane, info in started.items():
+            self.reset_infos[lane] = info
         return outcome.obs, outcome.reward.astype(np.float32, copy=False), dones, infos
 
     def step_async(self, actions: Any) -> None:
@@ -98,7 +106,7 @@ class SB3VecEnv(vec_env.VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         """A `jv.Monitor` counts as SB3's, so that `evaluate_policy` reports its returns."""
         lanes = self._lanes(indices)
-        if wrapper_class is monitor.Monitor and self._driver.reporter.is_monitored:
+        if wrapper_class is monitor.Monitor and monitor_of(self._driver.env):
             return [True] * len(lanes)
         return self._driver.lanes.are_wrapped(wrapper_class, lanes)
 

@@ -149,10 +149,10 @@ class BaselinesVecEnv:
         return self.num_envs
 
     def __getitem__(self, lane: int) -> Any:
-        return self._host().lane_env(range(self.num_envs)[operator.index(lane)])
+        return self._host().lane_env(self._game_of(lane))
 
     def __setitem__(self, lane: int, env: Any) -> None:
-        self._host().replace_lane_env(range(self.num_envs)[operator.index(lane)], env)
+        self._host().replace_lane_env(self._game_of(lane), env)
 
     def __enter__(self) -> Self:
         return self
@@ -205,6 +205,9 @@ class BaselinesVecEnv:
     def _idle(self, user: str) -> Driver:
         self._pending.check_none(user)
         return self._driver
+
+    def _game_of(self, lane: int) -> int:
+        return range(self.num_envs)[operator.index(lane)] // self._driver.env.lineup.lanes_a_game
 
     def _host(self) -> HostEnv:
         driver = self._idle("env[i]")

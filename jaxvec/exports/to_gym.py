@@ -100,7 +100,9 @@ class GymVectorEnv(VectorEnv):
         done = np.logical_or(outcome.results.terminated, outcome.results.truncated)
         lanes = done.nonzero()[0]
         if not len(lanes):
-            return self._converted(self._columns(stepped))
+            # Only an agent that joins late starts an episode on such a step.
+            joined = [outcome.reset_infos] * (self._driver.env.lineup.lanes_a_game > 1)
+            return self._converted(self._columns(stepped, *joined))
         info: Info = {"final_info": {}}
         if stepped is not NOTHING:
             info = self._columns(stepped.only(~done), outcome.reset_infos)

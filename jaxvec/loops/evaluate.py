@@ -15,7 +15,7 @@ from jaxvec.support.arguments import as_names, check_count
 from jaxvec.support.pytrees import PyTree, Struct, select, zeros_like
 from jaxvec.support.sums import Sum
 from jaxvec.wrappers.agents_as_lanes import Seating
-from jaxvec.wrappers.monitor import Monitor, last_value
+from jaxvec.wrappers.monitor import Monitor, last_value, monitor_of
 from jaxvec.wrappers.normalize import NormalizeReward, step_unscaled, unscaled_like
 
 DEFAULT_MAX_STEPS = 100_000
@@ -25,7 +25,8 @@ MAX_EPISODES = 2**28
 class Evaluation(Struct):
     """One entry an episode, in each array of `info` too. `cut` marks those stopped early.
 
-    `returns` has the reward's structure.
+    `returns` has the reward's structure where it is totalled: at a `Monitor` or a
+    `NormalizeReward`, if there is one.
     """
 
     returns: PyTree
@@ -80,7 +81,7 @@ def evaluate(
     if max_steps is None:
         max_steps = max(DEFAULT_MAX_STEPS, env.max_episode_steps or 0)
     settings = episodes, check_count("max_steps", max_steps), as_names(info_keys)
-    if (monitor := _monitor_of(env)) and (both := set(settings[2]) & set(monitor.sum_keys)):
+    if (monitor := monitor_of(env)) and (both := set(settings[2]) & set(monitor.sum_keys)):
         raise ValueError(
             f"result.info has the monitor's totals of {sorted(both)}, so it cannot also have their "
             "last values. Leave them out of info_keys."
@@ -100,7 +101,7 @@ def _play(
     state: State,
 ) -> Evaluation:
     episodes, max_steps, info_keys = settings
-    lanes, monitor, shares_games = env.num_envs, _monitor_of(env), isinstance(env.lineup, Seating)
+    lanes, monitor, shares_games = env.num_envs, monitor_of(env), isinstance(env.lineup, Seating)
 
     def step(loop: Any) -> Any:
         state, ts, carry, key, tally = loop
@@ -156,12 +157,6 @@ def _play(
     state, *_, tally = jax.lax.while_loop(lambda x: (x[-1].slots < episodes).any(), step, loop)
     returns, lengths, whole, info = jax.jit(env.placement.entry(end))(tally.results)
     return Evaluation(returns, lengths, ~whole, state, info)
-
-
-def _monitor_of(env: VecEnv) -> Monitor | None:
-    """A monitor under `AgentsAsLanes` counts games, which are not the lanes' episodes."""
-    own = (layer for layer in env.layers() if layer.lineup is env.lineup)
-    return next((layer for layer in own if isinstance(layer, Monitor)), None)
 
 
 def _figures(

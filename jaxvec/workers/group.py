@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,7 @@ from jaxvec.support.layout import is_one_number, widest
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import Buffers, Plan, split_actions
 from jaxvec.workers.parallel_game import GameInfo, ParallelGame
-from jaxvec.workers.runner import Infos, LaneSpaces
-
-Factory = Callable[[], Any]
+from jaxvec.workers.runner import Factory, Infos, LaneSpaces
 
 _IMMUTABLE = (float, int, str, np.number, np.bool_)
 
@@ -39,6 +38,7 @@ class Group:
         self.busy = [first] if busy is None else busy
         self.envs: dict[int, Any] = {}
         self.adapted: dict[int, Any] = {}
+        self._spares: list[Any] = []
 
         def build(lane: int) -> None:
             env = factories[lane - first]()
@@ -58,6 +58,17 @@ class Group:
 
     def time_limit(self) -> int | None:
         return gym_api.longest(map(gym_api.time_limit, self.envs.values()))
+
+    def ask_spare(self, factory: Factory, fn: Callable[[Any], Any]) -> Any:
+        """It stays open as long as the others: closing an env can shut down what they share."""
+
+        def ask(_: int) -> Any:
+            env = factory()
+            if not any(env is other for other in self.envs.values()):
+                self._spares.append(env)
+            return fn(env)
+
+        return self._each(self.lanes[:1], ask, "while a spare one was tried")[0]
 
     def attach(self, plan: Plan, memory: Any = None) -> Buffers:
         self.buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
@@ -154,12 +165,13 @@ class Group:
         self.adapted[lane], self.envs[lane] = adapted, env
 
     def close(self) -> None:
-        envs, self.envs, self.adapted = self.envs, {}, {}
+        envs = [*self.envs.items(), *((self.lanes.start, env) for env in self._spares)]
+        self.envs, self.adapted, self._spares = {}, {}, []
         # The stack closes every env, even after one of them raises.
         with ExitStack() as stack:
-            for lane, env in envs.items():
+            for lane, env in envs:
                 if hasattr(env, "close"):
-                    stack.callback(self._each, [lane], lambda i: envs[i].close(), "in close()")
+                    stack.callback(self._each, [lane], partial(_close, env), "in close()")
 
     def _reset_lane(self, lane: int, seed: int | None, options: Any, infos: Infos | None) -> None:
         arguments = {"seed": seed, "options": options}
@@ -186,6 +198,10 @@ class Group:
             except Exception as error:
                 raise failure(f"lane {lane}", doing, error) from error
         return results
+
+
+def _close(env: Any, _: int) -> None:
+    env.close()
 
 
 def _copied(info: Any) -> Any:

@@ -11,8 +11,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from jaxvec.workers.buffers import Buffers, Plan
-from jaxvec.workers.group import Factory, Group
-from jaxvec.workers.runner import Infos, LaneSpaces
+from jaxvec.workers.group import Group
+from jaxvec.workers.runner import Factory, Infos, LaneSpaces
 
 
 class OwnThread:
@@ -37,6 +37,9 @@ class OwnThread:
 
     def time_limit(self) -> int | None:
         return self._run(self.group.time_limit)
+
+    def ask_spare(self, factory: Factory, fn: Callable[[Any], Any]) -> Any:
+        return self._run(self.group.ask_spare, factory, fn)
 
     def attach(self, plan: Plan) -> Buffers:
         return self.group.attach(plan)

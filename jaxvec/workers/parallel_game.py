@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict
 
 from jaxvec.support.doors import way_in
 from jaxvec.support.layout import ONE_NUMBER, map_space
+from jaxvec.workers.converted import skip_dropped_observations
 from jaxvec.workers.old_spaces import as_space
 from jaxvec.workers.runner import LaneSpaces
 
@@ -42,30 +43,41 @@ class ParallelGame:
         )
         self.spaces = LaneSpaces(obs, action, reward, self.names)
         self._no_obs, self._no_reward = _zeros(obs), _zeros(reward)
+        self._everyone = list(self.names)
+        self._all_playing = np.outer([True, False, False], np.ones(len(self.names), bool))
 
     def reset(self, **arguments: Any) -> tuple[Any, GameInfo]:
         result = self.env.reset(**arguments)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"reset must return `observations, infos`, got {reprlib.repr(result)}.")
         obs, infos = result
+        skip_dropped_observations(self.env, obs)
         nobody = [False] * len(self.names)
         alive = self._listed(obs, nobody, nobody)
-        return self._filled(obs, self._no_obs), self._info(infos, [alive, nobody, nobody])
+        return self._filled(obs, self._no_obs), self._info(infos, np.array([alive, nobody, nobody]))
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[Any, ...]:
-        result = self.env.step({name: actions[name] for name in self.env.agents})
+        acting = {name: actions[name] for name in self.env.agents}
+        result = self.env.step(dict(acting))
         if not (isinstance(result, tuple) and len(result) == 5):
             raise TypeError(f"step must return five dicts by agent, got {reprlib.repr(result)}.")
         obs, rewards, terminations, truncations, infos = result
+        rewards = self._filled(rewards, self._no_reward)
+        has_ends = any(terminations.values()) or any(truncations.values())
+        if not has_ends and self.env.agents == self._everyone and obs.keys() == self._no_obs.keys():
+            return obs, rewards, False, False, self._info(infos, self._all_playing)
+
         ended = [bool(terminations.get(name)) for name in self.names]
         cut = [bool(truncations.get(name)) for name in self.names]
         alive = self._listed(obs, ended, cut)
+        # Some envs go on reporting the flags of agents that left earlier.
+        last = [(a, b) for name, a, b in zip(self.names, ended, cut, strict=True) if name in acting]
         # The game is truncated if it would have gone on for anyone.
         is_over = not any(alive)
-        truncated = is_over and any(cut)
-        terminated = is_over and all(a or not b for a, b in zip(ended, cut, strict=True))
-        obs, rewards = self._filled(obs, self._no_obs), self._filled(rewards, self._no_reward)
-        return obs, rewards, terminated, truncated, self._info(infos, [alive, ended, cut])
+        truncated = is_over and any(b for _, b in last)
+        terminated = is_over and all(a or not b for a, b in last)
+        info = self._info(infos, np.array([alive, ended, cut]))
+        return self._filled(obs, self._no_obs), rewards, terminated, truncated, info
 
     def _listed(self, obs: Mapping[Any, Any], ended: list[bool], cut: list[bool]) -> list[bool]:
         listed = set(self.env.agents)
@@ -82,7 +94,7 @@ class ParallelGame:
     def _filled(self, values: Mapping[Any, Any], blanks: dict[Any, Any]) -> dict[Any, Any]:
         return {k: blank if (x := values.get(k)) is None else x for k, blank in blanks.items()}
 
-    def _info(self, by_agent: Any, flags: list[list[bool]]) -> GameInfo:
+    def _info(self, by_agent: Any, flags: np.ndarray) -> GameInfo:
         info = GameInfo()
         info.by_agent = by_agent = by_agent or {}
         own = [by_agent.get(name) or {} for name in self.names]
@@ -90,7 +102,7 @@ class ParallelGame:
             info.update(entries)  # Names that are not wanted serve to find a misspelt one.
         for name, space in self.wanted.items():
             if name == FLAGS:
-                info[name] = np.array(flags)
+                info[name] = flags
             elif name == "world_state":
                 info[name] = self.env.state()
             elif name in info:

@@ -6,7 +6,7 @@ import pickle
 import signal
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 from typing import IO, Any
 
@@ -16,9 +16,8 @@ from jaxvec.errors import HostEnvError
 from jaxvec.support.memory import check_room
 from jaxvec.workers import gym_api, interrupts
 from jaxvec.workers.buffers import Buffers, Plan
-from jaxvec.workers.group import Factory
 from jaxvec.workers.handle import Handle
-from jaxvec.workers.runner import Infos, LaneSpaces
+from jaxvec.workers.runner import Factory, Infos, LaneSpaces
 from jaxvec.workers.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
 
 HAS_WORKERS = os.name == "posix"
@@ -64,6 +63,9 @@ class Pool:
 
     def time_limit(self) -> int | None:
         return gym_api.longest(self._ask("time_limit"))
+
+    def ask_spare(self, factory: Factory, fn: Callable[[Any], Any]) -> Any:
+        return self._exchange([(self._handles[0], _pickled("ask_spare", factory, fn))])[0]
 
     def attach(self, plan: Plan) -> Buffers:
         size = self._header + plan.nbytes

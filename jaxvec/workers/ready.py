@@ -13,7 +13,7 @@ from jaxvec.support.screenless import allow_drawing
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import ALL_LANES, Buffers, Observed, Plan
 from jaxvec.workers.group import EachLane, failure
-from jaxvec.workers.runner import NO_LANE_CONTROL, Infos, LaneSpaces
+from jaxvec.workers.runner import NO_LANE_CONTROL, Factory, Infos, LaneSpaces
 
 
 class ReadyVector:
@@ -49,6 +49,9 @@ class ReadyVector:
 
     def time_limit(self) -> int | None:
         return gym_api.time_limit(self.env)
+
+    def ask_spare(self, factory: Factory, fn: Callable[[Any], Any]) -> Any:
+        raise TypeError("A ready vector env has no factory.")
 
     def attach(self, plan: Plan) -> Buffers:
         self.buffers = Buffers(plan, bytearray(plan.nbytes))

@@ -1,12 +1,13 @@
 """What the bridge needs of whatever runs the real envs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gymnasium import Space
 
 from jaxvec.workers.buffers import Buffers, Plan
 
+Factory = Callable[[], Any]
 # For the lanes that a command reached: the whole info of the step, and of the reset.
 Infos = tuple[dict[int, Any], dict[int, Any]]
 
@@ -34,6 +35,9 @@ class Runner(Protocol):
 
     def time_limit(self) -> int | None:
         """Return the limit in the envs' spec, if they have one."""
+
+    def ask_spare(self, factory: Factory, fn: Callable[[Any], Any]) -> Any:
+        """Return `fn(env)`, for one more env that is no lane's."""
 
     def attach(self, plan: Plan) -> Buffers: ...
 

@@ -276,6 +276,12 @@ class Monitor(Wrapper):
         return log.append(token, self.placement.once(ended), episode)
 
 
+def monitor_of(env: VecEnv) -> Monitor | None:
+    """Return the outermost monitor, unless it is under `AgentsAsLanes` and so counts games."""
+    own = (layer for layer in env.layers() if layer.lineup is env.lineup)
+    return next((layer for layer in own if isinstance(layer, Monitor)), None)
+
+
 def _is_finite(score: PyTree) -> jax.Array:
     return reduce(jnp.logical_and, (jnp.isfinite(x).all() for x in jax.tree.leaves(score)))
 

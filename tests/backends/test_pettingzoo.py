@@ -47,6 +47,21 @@ def test_steps_are_mpes_own(module, settings, workers):
             np.testing.assert_equal((ts.obs, ts.obs_info["world_state"]), (obs, theirs.state()))
 
 
+def test_an_env_that_draws_noise_as_it_observes_keeps_its_own_sequence():
+    def make():
+        env = simple_spread_v4.parallel_env()
+        inner, observe = env.unwrapped, env.unwrapped.observe
+        inner.observe = lambda agent: observe(agent) + inner.np_random.random(dtype=np.float32)
+        return env
+
+    theirs, moves = make(), dict.fromkeys(["agent_0", "agent_1", "agent_2"], np.zeros((3, 1), int))
+    theirs.reset(5)
+    expected = [theirs.step(dict.fromkeys(moves, 0))[0]["agent_1"] for _ in range(3)]
+    with jv.from_pettingzoo(make, workers=0) as env:
+        _, ts = scan(env, env.reset([5])[0], moves)
+    np.testing.assert_array_equal(ts.obs["agent_1"][:, 0], expected)
+
+
 def test_attributes_pictures_and_the_check_reach_through_its_wrappers():
     with jv.from_pettingzoo("mpe/simple_spread-v4", 2, workers=1, render_mode="rgb_array") as env:
         jv.check_env(env, steps=3)
@@ -55,6 +70,23 @@ def test_attributes_pictures_and_the_check_reach_through_its_wrappers():
         assert ts.truncated.tolist() == [True, False] and env.get_attr("steps") == (0, 1)
         assert env.call("state")[1].shape == (54,)
         assert env.render(state).shape == (2, 700, 700, 3)
+
+
+def test_the_spare_env_leaves_the_others_able_to_draw_text():
+    with jv.from_pettingzoo(simple_speaker_listener_v4, workers=1, render_mode="rgb_array") as env:
+        assert env.render(env.reset(0)[0]).std() > 1
+
+
+def test_the_flags_of_an_agent_that_left_earlier_do_not_count():
+    class Harping(host_games.Relay):
+        def step(self, actions):
+            obs, rewards, ended, cut, infos = super().step(actions)
+            return obs, rewards, ended, cut | {"c": self.t >= host_games.C_IS_TRUNCATED}, infos
+
+    with jv.from_pettingzoo(Harping, workers=0) as env:
+        _, ts = scan(env, env.reset(0)[0], jax.vmap(env.sample_action)(np.arange(6)))
+    assert ts.terminated[-1] and not ts.truncated.any()
+    assert ts.info["agent_truncated"]["c"].sum() == 1
 
 
 def test_seeds_and_options_arrive_and_no_lanes_env_is_reset_unasked():

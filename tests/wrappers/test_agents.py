@@ -41,6 +41,19 @@ class Lottery(jv.Env):
         return None, obs, {k: x[0] for k, x in action.items()}, obs["x"][0] < 0.3, False, {}
 
 
+class LateForever(Lottery):
+    def reset(self, key):
+        return *super().reset(key)[:2], {"alive": {"x": True, "y": False}}
+
+    def step(self, key, state, action):
+        return (
+            *super().step(key, state, action)[:3],
+            False,
+            False,
+            {"alive": {"x": True, "y": True}},
+        )
+
+
 @pytest.mark.parametrize("seed", [3, [5, 6, 7]])
 def test_lanes_play_the_games_that_the_same_seed_gives_without_them(seed, mode):
     games = jv.vectorize(Lottery(), 3, autoreset=mode)
@@ -177,6 +190,13 @@ def test_lanes_can_be_exported(backend):
             env.set_attr("length", [1, 2, 3, 4, 5, 6])
 
 
+def test_gymnasium_gets_a_late_joiners_info():
+    with jv.to_gym(jv.AgentsAsLanes(jv.vectorize(LateForever(), 1))) as env:
+        env.reset()
+        *_, info = env.step(np.zeros((2, 1)))
+    assert info["alive"].tolist() == info["_alive"].tolist() == [True, True]
+
+
 def test_misuse_is_refused():
     class Unequal(Lottery):
         action_space = Dict(x=Discrete(2), y=Discrete(3))
@@ -197,8 +217,8 @@ def test_misuse_is_refused():
         jv.AgentsAsLanes(jv.make("CartPole-v1"))
     with pytest.raises(ValueError, match=r"equal spaces.*TransformAction"):
         jv.AgentsAsLanes(jv.vectorize(Unequal(), 1))
-    with pytest.raises(ValueError, match="must be Dicts by those names"):
-        jv.vectorize(HalfNamed(), 1)
+    with pytest.raises(TypeError, match="has no `agents`"):
+        jv.AgentsAsLanes(jv.vectorize(HalfNamed(), 1))
     with pytest.raises(ValueError, match="one flag for each of the agents"):
         jv.vectorize(Vague(), 1).reset(0)
     with pytest.raises(ValueError, match=r"dropped info\['alive'\]"):

@@ -4,6 +4,7 @@ from functools import partial
 
 import gymnasium
 import host_envs
+import host_games
 import numpy as np
 import pytest
 import sb3_ppo
@@ -86,3 +87,14 @@ def test_render():
     env = jv.to_sb3(jv.make("Pendulum-v1", 4))
     env.reset()
     assert env.render().shape == (320, 480, 3)
+
+
+def test_agents_that_come_and_go_are_lanes():
+    games = jv.from_pettingzoo(host_games.Relay, 2, workers=0)
+    env = jv.to_sb3(jv.AgentsAsLanes(jv.Monitor(games)))
+    env.set_options([{"level": lane // 3} for lane in range(6)])
+    env.reset()
+    assert [calls[0][1] for calls in games.get_attr("calls")] == [{"level": 0}, {"level": 1}]
+    dones = [env.step(np.zeros((6, 1)))[2][:3].tolist() for _ in range(6)]
+    assert np.argwhere(dones).tolist() == [[1, 1], [3, 2], [5, 0]]
+    assert env.reset_infos[1]["alive"] and not any(env.env_is_wrapped(Monitor))
