@@ -11,13 +11,20 @@ from tqdm import trange
 
 import jaxvec as jv
 
-GAMES, MOVES, EPOCHS, MINIBATCHES = 512, 32, 2, 8
-GAE_LAMBDA, CLIP, ENTROPY_WEIGHT = 0.9, 0.2, 0.02
+GAMES, MOVES, EPOCHS, MINIBATCHES, FILTERS = 512, 32, 2, 8, 16
+GAE_LAMBDA, CLIP, ENTROPY_WEIGHT = 0.9, 0.2, 0.1
+ROWS, COLUMNS = 6, 7
 
 
 def judge(params, obs, legal):
     """Return the log-probabilities of the moves, and the value of the board to the mover."""
-    output = run_network(params, obs.reshape(len(obs), -1).astype(jnp.float32))
+    filters, layers = params
+    # A line of four fits in a 4x4 window, and looks the same wherever it is. This is a convolution,
+    # written as a product because XLA's own is very slow inside a loop on a CPU.
+    board = jnp.pad(obs, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    windows = [board[:, y : y + 4, x : x + 4] for y in range(ROWS - 1) for x in range(COLUMNS - 1)]
+    features = jnp.stack(windows, 1).reshape(len(obs), -1, len(filters)).astype(float) @ filters
+    output = run_network(layers, jax.nn.relu(features - 0.5).reshape(len(obs), -1))
     return jax.nn.log_softmax(jnp.where(legal, output[:, 1:], -1e9)), output[:, 0]
 
 
@@ -72,9 +79,11 @@ def train(env, updates, key):
             learner, _ = jax.lax.scan(learn, learner, minibatches)
         return learner, state, ts
 
-    init_key, reset_key, *keys = jax.random.split(key, updates + 2)
+    filter_key, init_key, reset_key, *keys = jax.random.split(key, updates + 3)
     state, ts = env.reset(reset_key)
-    params = make_network(init_key, (ts.obs[0].size, 128, 128, 1 + env.single_action_space.n), 0.01)
+    sizes = (ROWS - 1) * (COLUMNS - 1) * FILTERS, 64, 1 + env.single_action_space.n
+    filters = 0.3 * jax.random.normal(filter_key, (4 * 4 * 2, FILTERS))
+    params = filters, make_network(init_key, sizes, 0.01)
     learner = params, optimizer.init(params)
     for index in trange(updates, disable=None):
         learner, state, ts = jax.block_until_ready(update(learner, state, ts, keys[index]))
@@ -96,7 +105,7 @@ def win_rate(env, params, key, games=2048):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="seeds the games and the network")
-    parser.add_argument("--updates", type=int, default=100, help="each plays 16,384 moves")
+    parser.add_argument("--updates", type=int, default=40, help="each plays 16,384 moves")
     arguments = parser.parse_args(argv)
     env = jv.vectorize(jv.from_pgx(pgx.make("connect_four")), GAMES)
     train_key, match_key = jax.random.split(jax.random.key(arguments.seed))

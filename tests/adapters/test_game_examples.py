@@ -14,7 +14,7 @@ def test_a_shared_policy_beats_random_play(tmp_path):
 
 
 def test_self_play_beats_a_random_player():
-    assert self_play.main(["--updates=40"]) > 0.9
+    assert self_play.main([]) > 0.9
 
 
 def test_craftax_is_learned(tmp_path):
