@@ -20,13 +20,13 @@ DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 # For each task: the extras that it needs, and its commands. Arguments go to the last command.
 TASKS = {
     "train": ("examples", ["python examples/ppo.py"]),
-    "test": ("test,test-torch", [f"{PYTEST} --ignore tests/adapters"]),
-    "test-light": ("test", [f"{LIGHT} -m 'not slow'"]),
+    "test": ("test,test-torch", [f"{PYTEST} --ignore tests/adapters -m 'not slow'"]),
+    "test-slow": ("test", [f"{LIGHT} -k 'slow or test_compiler or test_platforms'"]),
     "test-settings": (
         "test",
         [
             f"{PYTEST} -q --setting users {CONTRACT} -m 'not slow'",
-            f"{PYTEST} -q --setting future {CONTRACT} -m 'not slow'",
+            f"{PYTEST} -q --setting future {CONTRACT} -m 'not slow' -k 'not random_stacks'",
             f"{LIGHT} --setting untuned {UNTUNED} -m 'not slow and not tuning'",
         ],
     ),

@@ -1,15 +1,20 @@
+import gc
 import os
+from functools import partial
 
 import future_jax
 import jax
 import pytest
+import variants
 from hypothesis import settings
+from jax._src import compiler
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="also run the variants of each test")
     parser.addoption(
         "--setting",
         choices=["strict", "users", "untuned", "future"],
@@ -19,7 +24,15 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("all_cases"):
+        left_out = set(variants.find(items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
     setting = config.getoption("setting")
     if setting != "users":
         # The library must work under JAX's strictest settings, and with several devices about.
@@ -63,12 +76,26 @@ def lenient():
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
-def compiling(request):
-    """Most tests take few steps, so they skip LLVM's optimizer, which is half of their time."""
+@pytest.fixture(autouse=True)
+def compiling(request, monkeypatch):
+    """Most tests take few steps, so they compile in the quickest way, which halves their time."""
     is_marked = request.node.get_closest_marker("optimized") is not None
     optimized = is_marked or request.config.getoption("setting") == "users"
     jax.config.update("jax_disable_most_optimizations", not optimized)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimized)  # For child processes.
+    if not optimized and jax.__version_info__ < (0, 11):
+        options = compiler.get_compile_options
+        monkeypatch.setattr(compiler, "get_compile_options", partial(with_old_emitters, options))
+
+
+def with_old_emitters(get_options, *args, **kwargs):
+    options = get_options(*args, **kwargs)
+    overrides = [*options.env_option_overrides, ("xla_cpu_use_fusion_emitters", False)]
+    options.env_option_overrides = overrides
+    return options
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forgetting():
     yield
     jax.clear_caches()

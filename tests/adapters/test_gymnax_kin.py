@@ -8,6 +8,7 @@ import pytest
 from craftax.craftax_env import make_craftax_env_from_name
 from octax.wrappers import OctaxGymnaxWrapper
 from parity import assert_close, assert_draws, assert_traces, beside_own_loop
+from variants import by_family
 
 import jaxvec as jv
 
@@ -47,7 +48,7 @@ def test_every_craftax_fits_the_engine(name):
         assert_draws(model)
 
 
-@pytest.mark.parametrize("name", OCTAX)
+@pytest.mark.parametrize("name", by_family(OCTAX, lambda rom: "emulator"))
 def test_every_octax_fits_the_engine(name):
     assert_traces(jv.from_gymnax(chip8(name)))
 

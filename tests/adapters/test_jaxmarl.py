@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import jaxmarl
@@ -6,6 +8,7 @@ import pytest
 from jaxmarl.environments.smax import map_name_to_scenario
 from jaxmarl.wrappers.baselines import LogWrapper
 from parity import assert_close, assert_draws, assert_traces, beside_own_loop, play
+from variants import by_family
 
 import jaxvec as jv
 
@@ -13,9 +16,15 @@ pytestmark = pytest.mark.usefixtures("lenient")
 
 # These need a trained policy, or a package that JaxMARL does not install.
 LEFT_OUT = ("LearnedPolicyEnemySMAX", "JaxRobotarium")
+IDS = [id for id in jaxmarl.registered_envs if not id.startswith(LEFT_OUT)]
 
 
-@pytest.mark.parametrize("id", [x for x in jaxmarl.registered_envs if not x.startswith(LEFT_OUT)])
+def family(id):
+    is_brax = re.search(r"_\d+[x|]\d+$", id)
+    return "brax" if is_brax else re.sub(r"_\da_", "_", id)
+
+
+@pytest.mark.parametrize("id", by_family(IDS, family))
 def test_every_env_fits_the_engine(id):
     assert_traces(jv.from_jaxmarl(jaxmarl.make(id)))
 

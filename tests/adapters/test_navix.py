@@ -1,14 +1,21 @@
+import re
+
 import navix
 import numpy as np
 import pytest
 from parity import assert_close, assert_draws, assert_traces, beside_own_loop
+from variants import by_family
 
 import jaxvec as jv
 
 pytestmark = pytest.mark.usefixtures("lenient")
 
 
-@pytest.mark.parametrize("id", sorted(navix.registry()))
+def family(id):
+    return re.match(r"Navix-([A-Z][a-z]+)+", id)[0]
+
+
+@pytest.mark.parametrize("id", by_family(sorted(navix.registry()), family))
 def test_every_env_fits_the_engine(id):
     assert_traces(jv.from_navix(navix.make(id)))
 

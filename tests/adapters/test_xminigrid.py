@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import pytest
 import xminigrid
 from parity import assert_close, assert_draws, assert_traces, beside_own_loop
+from variants import by_family
 from xminigrid import wrappers
 from xminigrid.core.goals import AgentOnPositionGoal
 
@@ -12,7 +13,11 @@ import jaxvec as jv
 pytestmark = pytest.mark.usefixtures("lenient")
 
 
-@pytest.mark.parametrize("id", xminigrid.registered_environments())
+def family(id):
+    return id.split("-")[1].split("S")[0]
+
+
+@pytest.mark.parametrize("id", by_family(xminigrid.registered_environments(), family))
 def test_every_env_fits_the_engine(id):
     assert_traces(jv.from_xminigrid(*xminigrid.make(id)))
 

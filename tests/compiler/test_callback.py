@@ -15,7 +15,6 @@ def io_callback(monkeypatch):
     monkeypatch.setattr(callback, "BUFFER_PLATFORMS", set())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", WRAPPERS)
 def test_each_wrapper_follows_the_model(name, mode):
     check_against_model(make_echoes("host", mode, LENGTHS), [name], LENGTHS, SCRIPT)

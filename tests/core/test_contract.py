@@ -11,6 +11,8 @@ from reference import LENGTHS, SCRIPT, WRAPPERS, check_against_model, make_echoe
 
 import jaxvec as jv
 
+MODES = ["same_step", "next_step", "disabled"]
+
 
 def test_every_wrapper_is_in_the_suite():
     exported = {name: getattr(jv, name) for name in jv.__all__}
@@ -40,6 +42,7 @@ REWARD_STACKS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stack", REWARD_STACKS)
 @pytest.mark.parametrize("kind", ["vector", "dict"])
 def test_rewards_of_several_parts_follow_the_model(backend, kind, stack, mode, copies):
@@ -50,9 +53,9 @@ def test_rewards_of_several_parts_follow_the_model(backend, kind, stack, mode, c
     check_against_model(env, REWARD_STACKS[stack], lengths, SCRIPT, parts)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("stack", agents_model.STACKS)
 @pytest.mark.parametrize("view", ["dicts", "lanes over the stack", "lanes under the stack"])
-@pytest.mark.parametrize("backend", ["pure", pytest.param("host", marks=pytest.mark.slow)])
 def test_agents_that_come_and_go_follow_the_model(backend, view, stack, mode, copies):
     lengths = agents_model.LENGTHS * copies
     env = agents_model.make_relays(backend, mode, lengths)
@@ -64,6 +67,9 @@ def test_agents_that_come_and_go_follow_the_model(backend, view, stack, mode, co
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "mode", ["same_step", *(pytest.param(x, marks=pytest.mark.variant) for x in MODES[1:])]
+)
 def test_agents_and_their_rewards_cross_from_the_pool(mode):
     with agents_model.make_relays("pool", mode, agents_model.LENGTHS) as env:
         for view in ("dicts", "lanes under the stack"):
@@ -74,7 +80,7 @@ def test_agents_and_their_rewards_cross_from_the_pool(mode):
 
 @settings(max_examples=25)
 @given(
-    mode=st.sampled_from(["same_step", "next_step", "disabled"]),
+    mode=st.sampled_from(MODES),
     names=st.lists(st.sampled_from(list(WRAPPERS)), min_size=2, max_size=5),
     lengths=st.lists(st.integers(1, 7), min_size=3, max_size=3),
     script=st.lists(

@@ -64,6 +64,7 @@ def test_statistics_of_several_runs_keep_the_parts():
     assert stats["returns"]["a"].shape == (4, 2, 2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "wrap",
     [

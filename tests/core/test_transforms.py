@@ -32,6 +32,7 @@ def stepping(request, lenient):
     return env, env.reset(0)[0], env.sample_action(0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev, jax.hessian])
 def test_a_step_that_does_not_depend_on_the_input(stepping, jacobian):
     env, state, action = stepping
@@ -108,6 +109,7 @@ def test_checkify_reports_an_action_out_of_range(errors):
         assert "is 2" in reported(lambda: jax.vmap(step)(jnp.eye(3, dtype=int) * 2), errors)
 
 
+@pytest.mark.sampled
 def test_a_healthy_stack_raises_no_alarm(backend, mode):
     env = stack(jv.ActionRepeat(build(backend, num_envs=5, autoreset=mode), 2))
 

@@ -13,8 +13,6 @@ import jaxvec as jv
 from jaxvec.compiler import tuned
 from jaxvec.envs import FrozenLake
 
-pytestmark = pytest.mark.slow
-
 TWO_STARTS = ["SFHFF", "FFFHG", "GHFFS"]
 LARGE = ["S" + "F" * 29, *["FFHFFF" * 5, "FFFFHG" * 5] * 9]
 TABULAR = [

@@ -16,8 +16,6 @@ from PIL import Image, ImageSequence
 import jaxvec as jv
 from jaxvec.pictures.canvas import BLUE, ORANGE, Canvas
 
-pytestmark = pytest.mark.slow
-
 
 def where(color, env, *values):
     """Return the mean position of a color, from the middle of the picture, with y pointing up."""

@@ -13,8 +13,6 @@ from kit import build
 
 import jaxvec as jv
 
-pytestmark = pytest.mark.slow
-
 GO = np.zeros(2, int)
 
 

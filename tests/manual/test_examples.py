@@ -98,7 +98,6 @@ def test_resume():
     assert jv.Monitor.stats(resume.main()[0])["count"] > 400
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )

@@ -36,7 +36,8 @@ def episodes(directory):
     return [[row[:2] for row in csv.reader(log)] for log in lines]
 
 
-@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [pytest.param(1, marks=pytest.mark.variant), 2])
 def test_two_processes_match_one_and_neither_outlives_the_other(devices, tmp_path):
     with launched(cluster.__file__, lambda *me: (*me, devices, tmp_path)) as processes:
         reports = [next(x for x in p.stdout if x.startswith("workers")) for p in processes]

@@ -202,7 +202,7 @@ def per_device(fn, how):
     )
 
 
-@pytest.mark.parametrize("how", ["shard_map", "pmap"])
+@pytest.mark.parametrize("how", ["shard_map", pytest.param("pmap", marks=pytest.mark.slow)])
 def test_loops_inside_a_users_own_map(how, tmp_path):
     env = jv.Monitor(outside(inside(jv.vectorize(Shuffle(), 40))))
 

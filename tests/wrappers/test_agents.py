@@ -76,6 +76,7 @@ def test_an_absent_agents_action_cannot_reach_the_env():
     assert seen.info["heard"][:, 0].tolist() == [0, 0, 1, 1, 0, 0]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "stack",
     [

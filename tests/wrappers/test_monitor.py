@@ -13,8 +13,6 @@ import jaxvec as jv
 from jaxvec.support.sums import Sum
 from jaxvec.wrappers.monitor import MonitorState
 
-pytestmark = pytest.mark.optimized
-
 
 class Renamed(jv.Wrapper):
     """The counters report their clock as "t", which a monitor keeps for the time."""
@@ -89,6 +87,7 @@ def test_info_keys_are_last_values_and_sum_keys_totals(backend):
         jv.Monitor(build(backend), info_keys=["cost"]).reset(0)
 
 
+@pytest.mark.optimized
 def test_totals_do_not_stall_after_a_trillion_steps():
     env = jv.Monitor(jv.vectorize(Counter(1), 1))
     state, _ = env.reset(0)
@@ -98,6 +97,7 @@ def test_totals_do_not_stall_after_a_trillion_steps():
     assert float(jv.Monitor.stats(state)["count"]) == 2**40 + 2**17
 
 
+@pytest.mark.optimized
 def test_a_long_episodes_return_is_exact():
     env = jv.Monitor(jv.TransformReward(jv.vectorize(Counter(10**6), 1), lambda r: r / 10))
     np.testing.assert_allclose(jv.Monitor.stats(play(env, 10**6)[0])["mean_return"], 1e5, 2e-7)

@@ -11,8 +11,6 @@ from kit import build, play
 
 import jaxvec as jv
 
-pytestmark = pytest.mark.optimized
-
 
 class Source(jv.Env):
     """Shows and pays `mean + deviation * noise`."""
@@ -48,6 +46,7 @@ def test_only_valid_steps_count_toward_rewards(backend, mode):
     np.testing.assert_allclose([stats["count"], stats["mean"]], [ts.valid.sum(), 1.5], 1e-3)
 
 
+@pytest.mark.optimized
 @pytest.mark.slow
 def test_a_hundred_million_samples_far_from_zero():
     raw = jv.vectorize(Source(1000.0, 1.0), 1000)
@@ -75,6 +74,7 @@ def test_a_hundred_million_samples_far_from_zero():
         assert abs(float(stats["count"]) - 1e8) <= 1008
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("count", [0, 2**31, 10**12])
 def test_a_large_count_neither_wraps_nor_stalls(count):
     def run(mean):
@@ -90,6 +90,7 @@ def test_a_large_count_neither_wraps_nor_stalls(count):
     assert abs(float(run(-1.0)["mean"]) - exact) < 1e-7
 
 
+@pytest.mark.optimized
 def test_saved_statistics_give_the_same_values_in_a_new_process(tmp_path):
     env = jv.NormalizeObservation(jv.make("CartPole-v1", 4))
     state, _ = play(env, 50)

@@ -13,8 +13,6 @@ from kit import Counter, Echo, build, play, scan
 import jaxvec as jv
 from jaxvec.core import sampling
 
-pytestmark = pytest.mark.optimized
-
 KINDS = jv.Monitor, jv.NormalizeObservation, jv.NormalizeReward
 
 
@@ -83,6 +81,7 @@ def test_a_policy_never_sees_a_normalizer_with_no_statistics(backend, tmp_path):
     assert jv.evaluate(env, lambda k, c, ts: (c, ts.first, ts.reward), 0, 1, carry=0.0).returns == 3
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("lanes", [2, 5, 8])
 def test_statistics_are_lent_to_any_number_of_lanes(backend, mode, lanes, tmp_path):
     with stack(build(backend, "Echo", 5), history=7, log_dir=tmp_path) as training:
@@ -160,6 +159,7 @@ def test_a_state_that_does_not_fit_gets_advice_that_keeps_its_statistics(lend):
         jv.evaluate(stack(jv.vectorize(Counter(), 2)), idle, 0, 1, state=lend()[0])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -178,6 +178,8 @@ def test_evaluate_never_reports_scaled_returns(backend, wrap):
     chex.assert_trees_all_equal_structs(result.state, state)
 
 
+@pytest.mark.optimized
+@pytest.mark.sampled
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
 @pytest.mark.parametrize("step", [1, 2])
 def test_one_bad_lane_counts_in_no_statistic(backend, bad, step):
@@ -204,6 +206,7 @@ def test_one_bad_lane_counts_in_no_statistic(backend, bad, step):
         assert not np.isfinite(ts.info["episode"]["r"][2, 2])
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("lanes", [7, 1000, 5000])
 def test_a_constant_feature_is_zero_from_the_reset_on(lanes):
     env = jv.TransformObservation(jv.vectorize(Counter(), lanes), lambda x: 0 * x + 123456.7)
@@ -229,6 +232,7 @@ def test_clipping_bounds_what_is_shown_and_not_what_is_learnt(backend):
         run(clip=-1)
 
 
+@pytest.mark.optimized
 def test_apply_scales_one_observation_or_a_batch_as_the_wrapper_does():
     raw = build("pure", "Mirror", 3)
     env, action = jv.NormalizeObservation(raw, clip=1), raw.sample_action(0)
@@ -299,6 +303,7 @@ def test_a_wrapper_that_steps_as_it_starts_can_be_reset_with_a_state(backend):
     assert (ts.obs, env.step(state, [0])[1].obs) == (1, 2)
 
 
+@pytest.mark.optimized
 def test_a_feature_that_is_always_huge_shuts_no_lane_out():
     def show(count):
         return jnp.stack([count, 0 * count + 1e25])

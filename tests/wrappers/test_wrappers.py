@@ -12,8 +12,6 @@ from kit import Counter, build, play, scan
 
 import jaxvec as jv
 
-pytestmark = pytest.mark.slow
-
 
 def mirror(space, lanes=1):
     class Mirror(jv.Env):
