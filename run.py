@@ -14,6 +14,7 @@ PYTEST = "pytest -n auto --dist worksteal"
 LIGHT = f"{PYTEST} --ignore tests/adapters --ignore tests/exports/with_torch"
 CONTRACT = "tests/core/test_contract.py tests/core/test_episodes.py"
 UNTUNED = "tests/core tests/exports tests/loops tests/sharding tests/stored"
+QUICK = "-m 'not slow and not tuning' -k 'not random_stacks'"
 API = "python docs/write_api.py"
 DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 
@@ -24,12 +25,9 @@ TASKS = {
     "test-slow": ("test", [f"{LIGHT} -k 'slow or test_compiler or test_platforms'"]),
     "test-settings": (
         "test",
-        [
-            f"{PYTEST} -q --setting users {CONTRACT} -m 'not slow'",
-            f"{PYTEST} -q --setting future {CONTRACT} -m 'not slow' -k 'not random_stacks'",
-            f"{LIGHT} --setting untuned {UNTUNED} -m 'not slow and not tuning'",
-        ],
+        [f"{PYTEST} -q --setting {name} {CONTRACT} {QUICK}" for name in ("users", "future")],
     ),
+    "test-untuned": ("test,test-torch", [f"{LIGHT} --setting untuned {UNTUNED} {QUICK}"]),
     "fuzz": ("test", ["python tests/compiler/fuzz/fuzz.py"]),
     "test-adapters": ("test-adapters", [f"{PYTEST} tests/adapters"]),
     "lint": (

@@ -10,7 +10,7 @@ from gymnasium.spaces import Dict
 
 from jaxvec.support.doors import way_in
 from jaxvec.support.layout import ONE_NUMBER, map_space
-from jaxvec.workers.converted import skip_dropped_observations
+from jaxvec.workers.converted import skip_needless_work
 from jaxvec.workers.old_spaces import as_space
 from jaxvec.workers.runner import LaneSpaces
 
@@ -51,7 +51,7 @@ class ParallelGame:
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"reset must return `observations, infos`, got {reprlib.repr(result)}.")
         obs, infos = result
-        skip_dropped_observations(self.env, obs)
+        skip_needless_work(self.env, obs)
         nobody = [False] * len(self.names)
         alive = self._listed(obs, nobody, nobody)
         return self._filled(obs, self._no_obs), self._info(infos, np.array([alive, nobody, nobody]))

@@ -62,6 +62,16 @@ def test_an_env_that_draws_noise_as_it_observes_keeps_its_own_sequence():
     np.testing.assert_array_equal(ts.obs["agent_1"][:, 0], expected)
 
 
+def test_only_the_check_of_order_is_taken_off():
+    bare, changed = games = [simple_spread_v4.parallel_env() for _ in range(2)]
+    changed.aec_env.label = "a user's own"
+    factories = [lambda game=game: game for game in games]
+    with jv.from_pettingzoo(factories, workers=0, extras=False) as env:
+        env.reset(0)
+    assert type(bare.aec_env).__name__ == "AssertOutOfBoundsWrapper"
+    assert changed.aec_env.label == "a user's own"
+
+
 def test_attributes_pictures_and_the_check_reach_through_its_wrappers():
     with jv.from_pettingzoo("mpe/simple_spread-v4", 2, workers=1, render_mode="rgb_array") as env:
         jv.check_env(env, steps=3)
