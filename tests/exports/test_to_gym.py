@@ -189,6 +189,7 @@ def test_seeds_and_partial_resets():
     assert len({jv.to_gym(dice()).reset()[0][0] for _ in range(3)}) == 3
 
 
+@pytest.mark.optimized
 def test_a_seeded_run_is_the_same_in_another_process():
     code = """
 import gymnasium, sys
