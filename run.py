@@ -25,7 +25,7 @@ TASKS = {
     "test-slow": ("test", [f"{LIGHT} -k 'slow or test_compiler or test_platforms'"]),
     "test-settings": (
         "test",
-        [f"{PYTEST} -q --setting {name} {CONTRACT} {QUICK}" for name in ("users", "future")],
+        [f"{PYTEST} --setting {name} {CONTRACT} {QUICK}" for name in ("users", "future")],
     ),
     "test-untuned": ("test,test-torch", [f"{LIGHT} --setting untuned {UNTUNED} {QUICK}"]),
     "fuzz": ("test", ["python tests/compiler/fuzz/fuzz.py"]),
