@@ -5,12 +5,17 @@ import importlib
 import platform
 from importlib.metadata import version
 
+import jax
+import loky
+
 SUITES = ["pure", "policy", "resets", "stacks", "grids", "host", "exports"]
 ON_REQUEST = [
     "sizes",
     "interfaces",
     "adapters",
     "games",
+    "other_games",
+    "dtypes",
     "agents",
     "cluster",
     "soak",
@@ -27,6 +32,8 @@ def main():
     if unknown := set(suites) - {*SUITES, *ON_REQUEST}:
         parser.error(f"no such suite: {', '.join(unknown)}")
 
+    # Only what is sharded uses more than the first device.
+    jax.config.update("jax_num_cpu_devices", loky.cpu_count())
     versions = [f"{name} {version(name)}" for name in ("jax", "gymnax", "gymnasium")]
     print(f"Python {platform.python_version()}, {', '.join(versions)}")
     for name in suites:

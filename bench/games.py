@@ -14,7 +14,7 @@ from jaxvec.core.sampling import mask_in
 
 LANES = [64, 512, 4096]
 # For each game: how to make it, and the most lanes that it is timed with.
-GAMES = {
+HEADLINE = {
     "Breakout-MinAtar": (own.gymnax_game, 4096),
     "Asterix-MinAtar": (own.gymnax_game, 4096),
     "Freeway-MinAtar": (own.gymnax_game, 4096),
@@ -26,13 +26,18 @@ GAMES = {
     "Game2048-v1": (own.jumanji_game, 4096),
     "Snake-v1": (own.jumanji_game, 4096),
     "MiniGrid-DoorKey-8x8": (own.xland_game, 4096),
+}
+GAMES = HEADLINE | {
     "Navix-DoorKey-8x8-v0": (own.navix_game, 4096),
     "MPE_simple_spread_v3": (own.jaxmarl_game, 4096),
     "HeuristicEnemySMAX": (own.jaxmarl_game, 512),
     "Craftax-Classic-Symbolic-v1": (own.craftax_game, 512),
     "brix": (own.octax_game, 64),
+    "DeepSea-bsuite": (own.gymnax_game, 4096),
+    "DiscountingChain-bsuite": (own.gymnax_game, 4096),
 }
-STEPS_A_RUN = 2**14
+# Fewer steps would time the page faults of a call's fresh memory.
+STEPS_A_RUN, FEWEST_STEPS = 2**14, 16
 # Each loop first plays for this many steps, or seconds, so that its episodes end as in training.
 WARM_STEPS, WARM_SECONDS = 300, 2
 
@@ -41,9 +46,12 @@ def choose(space, noise, obs, mask):
     """Return a random legal action that depends on all of the observation, as a policy's would."""
     if isinstance(noise, dict):
         return {k: choose(space[k], x, obs[k], mask and mask[k]) for k, x in noise.items()}
-    total = sum(x.reshape(len(x), -1).sum(1, jnp.float32) for x in jax.tree.leaves(obs))
-    scores = noise + 1e-9 * total[:, None] * jnp.arange(space.n)
-    return (scores if mask is None else jnp.where(mask, scores, -1)).argmax(1)
+    # The barrier keeps XLA from reading the observation by its short last axis, which is slow.
+    rows = jax.lax.optimization_barrier([x.reshape(len(x), -1) for x in jax.tree.leaves(obs)])
+    total = sum(x.sum(1, jnp.float32) for x in rows)
+    # The action rides in the low bits of its score, since `argmax` takes longer than some games.
+    scores = ((noise ^ total.astype(jnp.int32)[:, None]) & 0xFFFF) << 8 | jnp.arange(space.n)
+    return (scores if mask is None else jnp.where(mask, scores, 0)).max(1) & 0xFF
 
 
 def engine_loop(env):
@@ -66,7 +74,7 @@ def warmed(loop, space, lanes, steps):
         return jax.tree.map(lambda x, old: x.astype(old.dtype), tuple(new), carry), (reward, done)
 
     def draw(part, key):
-        return jax.random.uniform(key, (steps, lanes, int(part.n)))
+        return jax.random.randint(key, (steps, lanes, int(part.n)), 0, 2**16)
 
     key = jax.random.key(0)
     if space.shape is None:
@@ -88,27 +96,33 @@ def warmed(loop, space, lanes, steps):
     return run
 
 
-def compare(id, model, loops, lanes):
-    """Print one row, and return jaxvec's speed as a multiple of the library's best."""
-    env, steps = jv.vectorize(model, lanes), max(8, STEPS_A_RUN // lanes // (1 + 7 * is_heavy(id)))
-    loops = loops | {"jaxvec": engine_loop(env)}
-    seconds = race({k: warmed(x, env.single_action_space, lanes, steps) for k, x in loops.items()})
-    ours, best = seconds.pop("jaxvec"), min(seconds, key=seconds.get)
-    rates = "".join(f"{lanes * steps / taken / 1e3:10.1f}" for taken in (ours, seconds[best]))
-    print(f"{id:28}{lanes:6}{rates}{seconds[best] / ours:8.2f}x  {best}", flush=True)
-    return seconds[best] / ours
+def compare(id, envs, loops):
+    """Print one row, and return each env's speed as a multiple of the library's best."""
+    space, lanes = envs[0].single_action_space, envs[0].num_envs
+    steps = max(FEWEST_STEPS, STEPS_A_RUN // lanes)
+    contenders = loops | dict(enumerate(map(engine_loop, envs)))
+    seconds = race({name: warmed(x, space, lanes, steps) for name, x in contenders.items()})
+    best = min(loops, key=seconds.get)
+    ratios = [seconds[best] / seconds[index] for index in range(len(envs))]
+    figures = "".join(f"{ratio:8.2f}x" for ratio in ratios)
+    print(
+        f"{id:36}{lanes:6}{lanes * steps / seconds[best] / 1e3:10.1f}{figures}  {best}", flush=True
+    )
+    return ratios
 
 
-def is_heavy(id):
-    return GAMES[id][1] < LANES[-1]
+def each_size(games):
+    """Yield each game's id, a batch of it, and its library's loops."""
+    warnings.simplefilter("ignore")
+    for id, (make, most) in games.items():
+        model, loops = make(id)
+        yield from ((id, jv.vectorize(model, n), loops) for n in LANES if n <= most)
 
 
 def main():
-    warnings.simplefilter("ignore")
-    print(f"{'':28} lanes    jaxvec   its own    ratio")
-    ratios = []
-    for id, (make, most) in GAMES.items():
-        model, loops = make(id)
-        ratios += [compare(id, model, loops, lanes) for lanes in LANES if lanes <= most]
-    print(f"Geometric mean: {geometric_mean(ratios):.2f}")
-    verdict("Least", min(ratios), 0.8)
+    print(f"{'':36} lanes   its own  default  sharded")
+    rows = [(id, *compare(id, [env, jv.shard(env)], loops)) for id, env, loops in each_size(GAMES)]
+    _, default, sharded = zip(*(row for row in rows if row[0] in HEADLINE), strict=True)
+    verdict("The first eleven, geometric mean", geometric_mean(default), 2.5)
+    verdict("The same with a device a core", geometric_mean(sharded), 4)
+    verdict("Least", min(row[1] for row in rows), 1)

@@ -7,6 +7,7 @@ from functools import partial
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from timing import compile_timed, draw_actions, race, scan_steps
 
 import jaxvec as jv
@@ -28,7 +29,7 @@ WRAPPERS = {
     "TimeAwareObservation": jv.TimeAwareObservation,
     "DiscretizeAction": partial(jv.DiscretizeAction, bins=5),
     "DiscretizeObservation": partial(jv.DiscretizeObservation, bins=5),
-    "shard": jv.shard,
+    "shard": lambda env: jv.shard(env, Mesh(jax.devices()[:1], ("lanes",))),
 }
 START_UP = """
 import time

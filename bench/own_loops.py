@@ -1,6 +1,7 @@
 """Each library's own `vmap` and autoreset, behind one interface."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -38,7 +39,20 @@ def gymnax_game(id):
 def craftax_game(id):
     from craftax.craftax_env import make_craftax_env_from_name
 
-    return gymnax_style(make_craftax_env_from_name(id, auto_reset=True))
+    model, loops = gymnax_style(make_craftax_env_from_name(id, auto_reset=True))
+    env = make_craftax_env_from_name(id, auto_reset=False)
+    reset = partial(env.reset, params=env.default_params)
+
+    def step(keys, state, action):
+        """Craftax's optimistic resets: a world for every 16 lanes, and any more ends share them."""
+        step = jax.vmap(partial(env.step, params=env.default_params))
+        obs, state, reward, done, _ = step(keys, state, action)
+        worlds = jax.vmap(reset)(keys[: len(keys) // 16])
+        picks = done.cumsum() % (len(keys) // 16)
+        obs, state = jv.select(done, jax.tree.map(lambda x: x[picks], worlds), (obs, state))
+        return state, obs, None, reward, done
+
+    return model, {"optimistic": loops["vmap"]._replace(step=step)}
 
 
 def octax_game(id):

@@ -175,12 +175,17 @@ def make_parser(description, settings, **defaults):
     parser.add_argument("--seed", type=int, default=0, help="seeds the env and the agent")
     parser.add_argument("--steps", type=int, default=settings.total_steps, help="env steps in all")
     parser.add_argument("--plot", default="learning_curve.png", help="where the curve goes")
+    parser.add_argument(
+        "--shard",
+        action="store_true",
+        help="spread the lanes over all devices; on a CPU, set JAX_NUM_CPU_DEVICES to the cores",
+    )
     parser.set_defaults(**defaults)
     return parser
 
 
 def train_and_report(env, agent, settings, arguments):
-    started = time.perf_counter()
+    env, started = jv.shard(env) if arguments.shard else env, time.perf_counter()
     with env:
         steps, returns = train(
             env, agent, replace(settings, total_steps=arguments.steps), arguments.seed

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxvec.backends.model_spaces import read_agents, read_space, space_moves
 from jaxvec.backends.roster import Roster
-from jaxvec.compiler import depends_on, reads_first, update_masked
+from jaxvec.compiler import depends_on, map_lanes, reads_first, update_masked
 from jaxvec.core import (
     Autoreset,
     Backend,
@@ -27,6 +27,7 @@ from jaxvec.core import (
 from jaxvec.core.actions import clamp_actions
 from jaxvec.core.backend import Side, describe_batch
 from jaxvec.core.checks import check_one_run
+from jaxvec.core.masks import is_every_lane
 from jaxvec.core.results import call_model
 from jaxvec.core.seeds import STEP_STRIDE, Seeds, Streams
 from jaxvec.support.arguments import check_names, check_shown
@@ -95,7 +96,9 @@ class PureEnv(Backend, VecEnv):
 
     def advance(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        return self.placement.lanewise(self._step_lanes)(state, action, active)
+        # A mask that has crossed into a device's own code is no longer known to be all true.
+        mask = None if is_every_lane(active) else active
+        return self.placement.lanewise(self._step_lanes)(state, action, mask)
 
     def restart(self, state: PureState, mask: jax.Array, request: Request) -> ResetResult:
         streams = Streams.from_keys(request.keys(self))
@@ -108,7 +111,10 @@ class PureEnv(Backend, VecEnv):
             lanes, obs, info = self._reset_lanes(inputs)
         else:
             update = self.placement.lanewise(partial(update_masked, self._reset_lane))
-            lanes, obs, info = update(mask, inputs, (state.lanes, None, None))
+            canvas = request.canvas_for(self, mask)
+            lanes, obs, info = update(mask, inputs, (state.lanes, canvas and canvas.obs, None))
+            if canvas:
+                canvas.obs = obs
         return state.replace(lanes=lanes), obs, info
 
     @property
@@ -141,17 +147,19 @@ class PureEnv(Backend, VecEnv):
     def _reset_lanes(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> ResetResult:
         return self.placement.lanewise(jax.vmap(self._reset_lane))(inputs)
 
-    def _step_lanes(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+    def _step_lanes(self, state: PureState, action: Any, mask: Any) -> tuple[Any, TimeStep]:
+        active = jnp.ones(len(state.streams.low), bool) if mask is None else mask
         # The space cannot say which actions are valid in a lane whose own range differs.
         if has_box(self.single_action_space) or not self.bounds_move("action", state.fields):
             action = clamp_actions(self.single_action_space, action, active)
-        step = jax.jit(jax.vmap(self._step_lane))
-        keys, rest = state.streams.keys(), (state.fields, state.lanes, action)
-        lanes, ts = step(keys, *rest)
+        step = jax.jit(partial(self._step_lane))
+        inputs = state.streams.keys(), state.fields, state.lanes, action
+        lanes, ts = map_lanes(step, *inputs)
+        key, *rest = jax.tree.map(lambda x: x[0], inputs)
         # A step that draws nothing need not move its streams.
-        if depends_on(lambda keys: step(keys, *rest), keys):
+        if depends_on(lambda key: step(key, *rest), key):
             state = state.replace(streams=state.streams.moved(STEP_STRIDE, active))
-        lanes, ts = reads_first(select(active, lanes, state.lanes), ts)
+        lanes, ts = reads_first(lanes if mask is None else select(mask, lanes, state.lanes), ts)
         return state.replace(lanes=lanes), ts
 
     def _lane_env(self, fields: Mapping[str, PyTree]) -> Env:

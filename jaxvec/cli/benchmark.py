@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
 import jax
 import loky
+import numpy as np
+from jax.sharding import Mesh
 
 from jaxvec.cli.loading import load
 from jaxvec.cli.progress import waiting
 from jaxvec.core import State, VecEnv, spaces
 from jaxvec.core.sampling import mask_in
+from jaxvec.sharding import shard
 
 _ROUNDS = 5
 # One call of the compiled loop stores about this many numbers, within these many steps.
@@ -33,10 +36,14 @@ def measure(
     seconds: float,
 ) -> dict[str, Any]:
     """Return a row for each setting, and the best of them."""
+    if not gym:
+        _make_a_device_a_core()
     trials: list[Callable[[], Row]] = []
     for size in sizes or ([16] if gym else [16, 256, 4096]):
         counts = sorted({min(n, size) for n in workers or _worker_counts()}) if gym else [None]
         trials += [partial(_time_jaxvec, name, fields, size, n, seconds) for n in counts]
+        if not gym and _devices_for(size) > 1:
+            trials.append(partial(_time_jaxvec, name, fields, size, None, seconds, True))
         if gym:
             kinds = ("sync", "async")
             trials += [partial(_time_gymnasium, name, fields, size, k, seconds) for k in kinds]
@@ -54,15 +61,37 @@ def measure(
     }
 
 
+def _make_a_device_a_core() -> None:
+    """The number stands if the user has set it, or if JAX has started already."""
+    if jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", loky.cpu_count())
+
+
+def _devices_for(lanes: int) -> int:
+    """Return the most CPU devices, up to one a core, among which the lanes divide."""
+    most = min(jax.local_device_count(), loky.cpu_count()) if jax.default_backend() == "cpu" else 1
+    return max(n for n in range(1, most + 1) if lanes % n == 0)
+
+
 def _worker_counts() -> list[int]:
     cores = loky.cpu_count()
     return [0, *(2**power for power in range(cores.bit_length())), cores]
 
 
 def _time_jaxvec(
-    name: str, fields: dict[str, Any], size: int, workers: int | None, seconds: float
+    name: str,
+    fields: dict[str, Any],
+    size: int,
+    workers: int | None,
+    seconds: float,
+    is_sharded: bool = False,
 ) -> Row:
     with load(name, size, fields, workers is not None, workers or 0) as env:
+        # A `VecEnv` keeps its own number of lanes.
+        devices = _devices_for(env.num_envs) if is_sharded else 1
+        if devices > 1:
+            env = shard(env, Mesh(np.array(jax.devices()[:devices]), ("lanes",)))
         steps = _steps_a_call(env, _MOST_STEPS if workers is None else _MOST_HOST_STEPS)
         state, ts = env.reset(0 if env.backend.takes_seeds else None)
         keys, mask = (
@@ -93,7 +122,7 @@ def _time_jaxvec(
             carry, _ = jax.block_until_ready(env.backend.run(loop, carry, inputs))
 
         rate = _calls_a_second(run, seconds) * steps * env.num_envs
-    return _row("jaxvec", env.num_envs, workers, rate, compile_seconds)
+    return _row("jaxvec", env.num_envs, workers, rate, compile_seconds, devices)
 
 
 def _as_flags(mask: Any) -> Any:
@@ -120,7 +149,7 @@ def _time_gymnasium(name: str, fields: dict[str, Any], size: int, kind: str, sec
         rate = (
             _calls_a_second(lambda: [env.step(a) for a in actions], seconds) * len(actions) * size
         )
-    return _row(f"gymnasium-{kind}", size, size if options else 0, rate, None)
+    return _row(f"gymnasium-{kind}", size, size if options else 0, rate, None, 1)
 
 
 def _calls_a_second(run: Callable[[], Any], seconds: float) -> float:
@@ -136,11 +165,14 @@ def _calls_a_second(run: Callable[[], Any], seconds: float) -> float:
     return best
 
 
-def _row(engine: str, size: int, workers: int | None, rate: float, compiling: float | None) -> Row:
+def _row(
+    engine: str, size: int, workers: int | None, rate: float, compiling: float | None, devices: int
+) -> Row:
     return {
         "engine": engine,
         "num_envs": size,
         "workers": workers,
+        "devices": devices,
         "steps_per_second": rate,
         "compile_seconds": compiling,
     }

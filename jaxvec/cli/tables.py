@@ -29,16 +29,20 @@ def format_report(report: dict[str, Any]) -> str:
             row["engine"],
             row["num_envs"],
             "-" if row["workers"] is None else row["workers"],
+            row["devices"],
             f"{row['steps_per_second']:,.0f}",
             "-" if row["compile_seconds"] is None else f"{row['compile_seconds']:.2f}",
         )
         for row in report["results"]
     ]
-    table = format_table(["engine", "num_envs", "workers", "steps/s", "compile s"], rows, "<>>>>")
+    headings = ["engine", "num_envs", "workers", "devices", "steps/s", "compile s"]
+    table = format_table(headings, rows, "<>>>>>")
     best = report["best"]
     setting = f"num_envs={best['num_envs']}"
     if best["engine"] == "jaxvec" and best["workers"] is not None:
         setting += f", workers={best['workers']}"
+    if best["devices"] > 1:
+        setting += f", jv.shard(env) and JAX_NUM_CPU_DEVICES={best['devices']}"
     return (
         f"{report['env']} on {report['device']}, {report['cores']} cores\n{table}\n"
         f"Best: {best['engine']} with {setting}, at {best['steps_per_second']:,.0f} steps/s."

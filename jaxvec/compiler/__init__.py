@@ -18,9 +18,11 @@ if TYPE_CHECKING or not IS_TUNED:
         fingerprint,
         host_call,
         is_eager,
+        map_lanes,
         reads_first,
         reuse_loop,
         sum_lanes,
+        trace_marker,
         tuned,
         update_if_any,
         update_masked,
@@ -31,11 +33,12 @@ else:
     from jaxvec.compiler.internal.checks import checked
     from jaxvec.compiler.internal.dispatch import at_once
     from jaxvec.compiler.internal.folding import sum_lanes
+    from jaxvec.compiler.internal.lanes import map_lanes
     from jaxvec.compiler.internal.masked import reads_first, update_if_any, update_masked
     from jaxvec.compiler.internal.primitive import tuned
     from jaxvec.compiler.internal.reuse import fingerprint, reuse_loop
     from jaxvec.compiler.internal.ring import append_masked
-    from jaxvec.compiler.internal.traces import is_eager, without_empty_inputs
+    from jaxvec.compiler.internal.traces import is_eager, trace_marker, without_empty_inputs
 
 __all__ = [
     "IS_TUNED",
@@ -47,10 +50,12 @@ __all__ = [
     "fingerprint",
     "host_call",
     "is_eager",
+    "map_lanes",
     "reads_first",
     "reuse_loop",
     "run_if",
     "sum_lanes",
+    "trace_marker",
     "tuned",
     "update_if_any",
     "update_masked",

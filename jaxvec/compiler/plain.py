@@ -37,6 +37,16 @@ def is_eager() -> bool:
     return not is_tracing()
 
 
+def trace_marker() -> object:
+    """Return what is equal only within one level of tracing, or None if that is not known."""
+    return None
+
+
+def map_lanes(fn: Function, *args: PyTree) -> PyTree:
+    """Return `vmap(fn)(*args)`, where `fn` is the bulk of a step."""
+    return jax.vmap(fn)(*args)
+
+
 def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old: PyTree) -> PyTree:
     """Return `select(mask, vmap(fn)(inputs), old)`. A `None` in `old` stands for zeros."""
     new = jax.vmap(fn)(inputs)

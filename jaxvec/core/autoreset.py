@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxvec.core import results
 from jaxvec.core.checks import check_state
+from jaxvec.core.masks import Canvas, every_lane
 from jaxvec.core.seeds import EPISODE_STRIDE
 from jaxvec.core.state import Request, State
 from jaxvec.core.timestep import ResetResult, TimeStep
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def step(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
     """Move the lanes that are in an episode, and then do what the env's mode says."""
     check_state(env, state)
-    awake = jnp.ones(env.num_envs, bool) if state.idle is None else ~state.idle
+    awake = every_lane(env.num_envs) if state.idle is None else ~state.idle
     inner, ts, over = advance(env, state.inner, action, env.lineup.playing(state, awake))
     state = state.replace(inner=results.as_state(env, env.finish(inner, ts.done), state.inner))
 
@@ -89,8 +90,10 @@ def restart(env: "VecEnv", state: State, mask: jax.Array, request: Request) -> R
 def _restart_if_any(env: "VecEnv", state: State, mask: jax.Array, obs: PyTree) -> ResetResult:
     def auto(mask: jax.Array, before: tuple[State, PyTree, Any]) -> ResetResult:
         state, last_obs, _ = before
-        state, obs, info = restart(env, state, mask, Request(state.streams, auto=True))
-        return state, select(mask, obs, last_obs), info
+        canvas = Canvas(mask, last_obs)
+        request = Request(state.streams, auto=True, canvas=canvas)
+        state, obs, info = restart(env, state, mask, request)
+        return state, canvas.with_new(obs), info
 
     return env.placement.update_if_any(auto, mask, (state, obs, None))
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
+from jaxvec.core import spaces
+from jaxvec.core.masks import Canvas
 from jaxvec.core.seeds import LAYER_STRIDE, Seeds, Streams
 from jaxvec.support.pytrees import PyTree, Struct, static
 
@@ -23,6 +25,12 @@ class Request(Struct):
     every_lane: bool = static(False)
     # True in a `start` that only builds a state, which a `restart` of every lane then resets.
     draft: bool = static(False)
+    canvas: Canvas | None = static(None)
+
+    def canvas_for(self, layer: "VecEnv", mask: jax.Array) -> Canvas | None:
+        """Return the canvas, if `layer` may write the masked lanes' observations onto it."""
+        like = spaces.shapes(layer.single_observation_space, layer.num_envs)
+        return self.canvas if self.canvas and self.canvas.takes(mask, like) else None
 
     def keys(self, layer: "VecEnv") -> jax.Array:
         """Return a key a lane that no other layer, and no other episode, is given."""

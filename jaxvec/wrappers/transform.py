@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, flatten_space
 
+from jaxvec.compiler import map_lanes, update_masked
 from jaxvec.core import Request, ResetResult, TimeStep, VecEnv, Wrapper, check_vec_env, spaces
 from jaxvec.core.bounds import rely_on_bounds
 from jaxvec.core.results import as_observation, as_reward
@@ -45,12 +46,19 @@ class TransformObservation(Wrapper):
         return state, ts.replace(obs=self._transform(ts.obs))
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
-        state, obs, info = self.env.restart(state, mask, request)
-        return state, self._transform(obs), info
+        canvas = request.canvas_for(self, mask)
+        state, obs, info = self.env.restart(state, mask, request.replace(canvas=None))
+        if canvas is None:
+            return state, self._transform(obs), info
+        update = self.placement.lanewise(partial(update_masked, self._transform_lane))
+        canvas.obs = update(mask, obs, canvas.obs)
+        return state, canvas.obs, info
 
     def _transform(self, obs: Any) -> Any:
-        source, space = type(self).__name__, self.single_observation_space
-        return jax.vmap(lambda one: as_observation(source, space, self.fn(one)))(obs)
+        return self.placement.lanewise(partial(map_lanes, self._transform_lane))(obs)
+
+    def _transform_lane(self, obs: Any) -> Any:
+        return as_observation(type(self).__name__, self.single_observation_space, self.fn(obs))
 
 
 class TransformAction(Wrapper):

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from jaxvec.cli import main
+from jaxvec.cli.tables import format_report
 from jaxvec.registry.catalog import BUILT_IN
 
 pytestmark = pytest.mark.slow
@@ -43,8 +44,9 @@ def test_check_finds_a_class_in_the_working_directory(tmp_path):
 
 
 def test_bench_gives_json_for_scripts():
-    report = json.loads(run("bench CliffWalking-v1 -n 2,64 --seconds 0.01 --json").stdout)
-    assert [row["num_envs"] for row in report["results"]] == [2, 64]
+    report = json.loads(run("bench CliffWalking-v1 -n 1,2 --seconds 0.01 --json").stdout)
+    settings = [(row["num_envs"], row["devices"]) for row in report["results"]]
+    assert settings == [(1, 1), (2, 1), (2, 2)]
     assert all(row["compile_seconds"] > 0 for row in report["results"])
     assert report["best"]["steps_per_second"] == max(
         r["steps_per_second"] for r in report["results"]
@@ -56,8 +58,16 @@ def test_bench_compares_workers_with_gymnasium_and_ends_with_the_best():
     rows = [row.split() for row in rows]
     settings = [("jaxvec", "0"), ("jaxvec", "1"), ("gymnasium-sync", "0"), ("gymnasium-async", "1")]
     assert [(row[0], row[2]) for row in rows] == settings
-    best = max(rows, key=lambda row: int(row[3].replace(",", "")))
-    assert last.startswith(f"Best: {best[0]} with num_envs=1") and best[3] in last
+    best = max(rows, key=lambda row: int(row[4].replace(",", "")))
+    assert last.startswith(f"Best: {best[0]} with num_envs=1") and best[4] in last
+
+
+def test_bench_makes_a_device_a_core_and_says_how_to_use_them():
+    command = [sys.executable, "-m", "jaxvec.cli", "bench", "CliffWalking-v1", "-n2"]
+    report = json.loads(subprocess.check_output([*command, "--seconds=0.01", "--json"]))
+    assert [row["devices"] for row in report["results"]] == [1, 2]
+    text = format_report(report | {"best": report["results"][1]})
+    assert "jv.shard(env) and JAX_NUM_CPU_DEVICES=2" in text.splitlines()[-1]
 
 
 def test_record_writes_a_film():

@@ -1,6 +1,9 @@
 """Each example runs. A score that is asserted is one that random play is far from."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import atari
@@ -39,6 +42,14 @@ ROOT = Path(__file__).parents[2]
 def test_ppo_learns(example, arguments, least, tmp_path):
     assert example.main([*arguments.split(), "--plot", str(tmp_path / "curve.png")]) >= least
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_ppo_learns_with_a_device_a_core(tmp_path):
+    command = [sys.executable, ppo.__file__, "--shard", "--steps=60000"]
+    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    report = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert float(report.split("episodes: ")[1].split()[0]) > 100
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ MAX_ELEMENTS = 2**17
 # XLA turns a reduction of this many numbers into a library call.
 LIBRARY_REDUCTION = 4096
 
+_OBSTACLES = ("cum", "dot_general", "gather", "scatter", "sort", "top_k")
 _MARKS = "mhlo.frontend_attributes"
 _ELEMENTWISE = """
     abs add and atan2 bitcast_convert ceil clamp compare convert cosine count_leading_zeros divide
@@ -31,29 +32,43 @@ _ELEMENTWISE = """
     shift_left shift_right_arithmetic shift_right_logical sign sine sqrt subtract tanh xor
 """
 _STRUCTURAL = """
-    broadcast_in_dim case concatenate constant dynamic_slice dynamic_update_slice iota
+    broadcast_in_dim case concatenate constant dynamic_slice dynamic_update_slice gather iota
     optimization_barrier pad reduce reshape return reverse slice transpose while
 """
 OPERATIONS = frozenset(
     {f"stablehlo.{name}" for name in (_ELEMENTWISE + _STRUCTURAL).split()}
-    | {"func.call", "func.return"}
+    | {"chlo.erf", "chlo.erf_inv", "chlo.square", "func.call", "func.return"}
 )
-ELEMENT_TYPES = {"f32", "f64", "i1", *(f"{s}{n}" for s in ("i", "ui") for n in (8, 16, 32, 64))}
+ELEMENT_TYPES = {
+    "f16",
+    "f32",
+    "f64",
+    "i1",
+    *(f"{s}{n}" for s in ("i", "ui") for n in (8, 16, 32, 64)),
+}
 
 
-def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool = False) -> Any:
+def call(
+    ctx: Any,
+    args: Sequence[Any],
+    jaxpr: core.ClosedJaxpr,
+    *,
+    apart: bool = False,
+    any_size: bool = False,
+) -> Any:
     """Lower a call of `jaxpr`, as a kernel if it can be one."""
     if len(jaxpr.out_avals) == 1:
         # XLA may split a function's last operation among threads, and then fails to call it as a
         # kernel. With two results, that operation is a tuple, which is never split.
         alone = core.jaxpr_as_fun(jaxpr)
         pair = jax.make_jaxpr(lambda *xs: [*alone(*xs), False])(*ctx.avals_in)
-        return call(ctx.replace(avals_out=pair.out_avals), args, pair, apart=apart)[:1]
+        ctx = ctx.replace(avals_out=pair.out_avals)
+        return call(ctx, args, pair, apart=apart, any_size=any_size)[:1]
     results = mlir.core_call_lowering(ctx, *args, name="jaxvec_tuned", call_jaxpr=jaxpr)
     if results:
         site = _call_site(results[0])
         ops = list(_walk(site, ctx.module_context.symbol_table, set()))
-        if all(map(_suits_kernel, ops)):
+        if all(map(_suits_kernel, ops)) and (any_size or all(map(_is_small, ops))):
             # Kernels do not nest: an inner one becomes a plain call.
             for op in ops:
                 if op.name == "func.call" and _MARKS in op.attributes:
@@ -68,16 +83,37 @@ def call(ctx: Any, args: Sequence[Any], jaxpr: core.ClosedJaxpr, *, apart: bool 
 
 
 def may_suit(jaxpr: core.Jaxpr) -> bool:
-    """Say before lowering whether the usual obstacles to a kernel are absent."""
-    return not uses(jaxpr, ("gather", "scatter", "sort"))
+    """Say before lowering whether `jaxpr` is likely to make a good kernel as it stands."""
+    return not uses(jaxpr, _OBSTACLES) and not any(map(widens_slowly, _equations(jaxpr)))
+
+
+def widens_slowly(eqn: Any) -> bool:
+    """Say whether this turns many flags into floats, along a last axis of 3, 5 or 7.
+
+    LLVM then builds each vector of flags byte by byte through memory, up to 100 times slower.
+    """
+    if eqn.primitive.name != "convert_element_type":
+        return False
+    old, new = eqn.invars[0].aval, eqn.outvars[0].aval
+    is_odd = old.ndim > 2 and old.shape[-1] in (3, 5, 7)
+    return is_odd and old.dtype == bool and new.dtype.kind == "f"
+
+
+def made_by_kernel(results: Sequence[Any]) -> bool:
+    return bool(results) and _is_kernel(_call_site(results[0]))
 
 
 def uses(jaxpr: core.Jaxpr, names: tuple[str, ...]) -> bool:
-    return any(
-        eqn.primitive.name.startswith(names)
-        or any(uses(inner, names) for inner in core.jaxprs_in_params(eqn.params))
-        for eqn in jaxpr.eqns
-    )
+    return any(eqn.primitive.name.startswith(names) for eqn in _equations(jaxpr))
+
+
+def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Yield those at every depth, but for what will run by tiles."""
+    for eqn in jaxpr.eqns:
+        if not eqn.params.get("is_tiled"):
+            yield eqn
+            for inner in core.jaxprs_in_params(eqn.params):
+                yield from _equations(inner)
 
 
 def lower_apart(fn: Callable[..., Sequence[jax.Array]], ctx: Any, args: Sequence[Any]) -> Any:
@@ -130,6 +166,10 @@ def _mark(op: Any, **marks: str) -> None:
     op.attributes[_MARKS] = ir.DictAttr.get({k: ir.StringAttr.get(v) for k, v in marks.items()})
 
 
+def _is_kernel(op: Any) -> bool:
+    return _MARKS in op.attributes and "xla_cpu_small_call" in op.attributes[_MARKS]
+
+
 def _call_site(result: Any) -> Any:
     op = result.owner.operation
     return op if op.name == "func.call" else _call_site(op.operands[0])
@@ -138,7 +178,7 @@ def _call_site(result: Any) -> Any:
 def _walk(op: Any, symbols: Any, seen: set[str]) -> Iterator[Any]:
     yield op
     regions = op.regions
-    if _MARKS in op.attributes and "xla_cpu_small_call" in op.attributes[_MARKS]:
+    if _is_kernel(op):
         return  # A kernel has been checked already.
     if op.name == "func.call" and (callee := op.attributes["callee"].value) not in seen:
         seen.add(callee)
@@ -149,17 +189,30 @@ def _walk(op: Any, symbols: Any, seen: set[str]) -> Iterator[Any]:
                 yield from _walk(inner.operation, symbols, seen)
 
 
+def calls_library(dtype: str, entries: int) -> bool:
+    """Say whether XLA may turn a reduction into a library call, which a kernel cannot make."""
+    return entries >= LIBRARY_REDUCTION and dtype not in ("bool", "i1")
+
+
 def _suits_kernel(op: Any) -> bool:
     if op.name == "stablehlo.while" and len(op.results) == 1:
         return False  # Its body has one result: see `call`.
     if op.name == "stablehlo.reduce":
         reduced = op.operands[0].type
-        if str(reduced.element_type) != "i1" and math.prod(reduced.shape) >= LIBRARY_REDUCTION:
+        if calls_library(str(reduced.element_type), math.prod(reduced.shape)):
             return False
     return op.name in OPERATIONS and all(
         isinstance(kind, ir.RankedTensorType)
         and str(kind.element_type) in ELEMENT_TYPES
         and kind.has_static_shape
-        and 0 < math.prod(kind.shape) <= MAX_ELEMENTS
-        for kind in (*op.results.types, *(operand.type for operand in op.operands))
+        and 0 not in kind.shape
+        for kind in _types(op)
     )
+
+
+def _is_small(op: Any) -> bool:
+    return all(math.prod(kind.shape) <= MAX_ELEMENTS for kind in _types(op))
+
+
+def _types(op: Any) -> list[Any]:
+    return [*op.results.types, *(operand.type for operand in op.operands)]

@@ -13,6 +13,7 @@ from jax.extend import core
 from jaxvec.compiler import varying
 from jaxvec.compiler.internal import kernel
 from jaxvec.compiler.internal.flags import any_of, list_set, row, set_row
+from jaxvec.compiler.internal.lanes import Lane, map_lanes, update_in_turn
 from jaxvec.compiler.internal.primitive import bind, tuned
 from jaxvec.compiler.internal.traces import trace
 from jaxvec.compiler.once import run_if
@@ -36,6 +37,10 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
     """A CPU runs `fn` on the masked lanes only."""
     one_lane = jax.tree.map(lambda x: lax.index_in_dim(x, 0, keepdims=False), inputs)
     lane, shared, results = trace(fn, one_lane)
+    cost, in_kernel = _cost(lane.jaxpr), kernel.may_suit(lane.jaxpr)
+    is_plain = not varying.axes_of((mask, old))
+    if cost > CHEAP and not in_kernel and is_plain and (own := Lane(fn, inputs)).is_admitted:
+        return update_in_turn(own, mask, old)
     zeros = results.unflatten(jnp.zeros((len(mask), *x.shape), x.dtype) for x in lane.out_avals)
     old = fill_blanks(old, zeros)
     mask, old = varying.alike((mask, old), varying.axes_of((inputs, shared)))
@@ -58,11 +63,10 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
         most = 2 * mask.sum(dtype=int) > len(mask)
         return lax.cond(most, partial(everywhere, *operands), partial(_scattered, *job))
 
-    cost, in_kernel = _cost(lane.jaxpr), kernel.may_suit(lane.jaxpr)
     # Gathering must also write the zeros, and read them back.
     blank = sum(zero.size for zero in jax.tree.leaves(zeros) if any(zero is x for x in operands))
     if cost <= CHEAP + (0 if in_kernel else BLANK_WEIGHT * blank / len(mask)):
-        return results.unflatten(everywhere(*operands))
+        return select(mask, map_lanes(fn, inputs), old)
     plain = jax.make_jaxpr(everywhere)(*operands)
     return results.unflatten(bind(plain, operands, gathered, is_hot=False))
 

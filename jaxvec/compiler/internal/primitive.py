@@ -42,14 +42,16 @@ def bind(
     operands: Sequence[Any],
     on_cpu: Flat | None = None,
     is_hot: bool = True,
+    is_tiled: bool = False,
 ) -> Any:
     """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU.
 
     Code that is not hot runs on few lanes, where most rules cost more to compile than they save.
+    A tiled `on_cpu` is quick only as a kernel, so it is dropped if it cannot be one.
     """
     if jaxpr.effects and jaxpr.effects != callback.effects():
         return core.jaxpr_as_fun(jaxpr)(*operands)
-    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, is_hot=is_hot)
+    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, is_hot=is_hot, is_tiled=is_tiled)
 
 
 def _run(*args: Any, jaxpr: core.ClosedJaxpr, **rest: Any) -> Any:
@@ -117,7 +119,10 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
     return needed, eqn.replace(invars=invars, outvars=outvars, params=params)
 
 
-def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, is_hot: bool) -> Any:
+def _lower(
+    ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Any, is_hot: bool, is_tiled: bool
+) -> Any:
+    plainly = mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)
     # XLA cannot split a kernel, or a loop over lanes, among devices. Both need known sizes.
     is_on_cpu = tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
     if (
@@ -125,7 +130,11 @@ def _lower(ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, i
         or callback.is_partitioned(ctx)
         or ctx.module_context.shape_poly_state.dim_vars
     ):
-        return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(ctx, *args)
+        return plainly(ctx, *args)
+    if is_tiled:
+        quick = jax.make_jaxpr(on_cpu)(*ctx.avals_in)
+        results = kernel.call(_with_quick_rules(ctx.replace(), is_hot), args, quick, any_size=True)
+        return results if kernel.made_by_kernel(results) else plainly(ctx, *args)
     jaxpr = jax.make_jaxpr(on_cpu)(*ctx.avals_in) if on_cpu else in_place.rewrite(jaxpr)
     return kernel.call(_with_quick_rules(ctx, is_hot), args, expanded(jaxpr))
 

@@ -18,7 +18,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def _hash(key0: jax.Array, key1: jax.Array, x: jax.Array, y: jax.Array) -> list[jax.Array]:
+def hash_words(key0: jax.Array, key1: jax.Array, x: jax.Array, y: jax.Array) -> list[jax.Array]:
     keys = (key0, key1, key0 ^ key1 ^ _PARITY)
     x, y = x + key0, y + key1
     for block in range(1, 6):
@@ -45,7 +45,9 @@ def _lower(ctx: Any, *args: Any) -> Any:
     # With a broadcast fused into it, the hash would loop over a short last axis, unvectorized.
     words = mlir.lower_fun(spread)(ctx.replace(avals_out=flat * 4), *args)
     # Fused into one another, unrolled hashes can keep XLA compiling for minutes.
-    words = kernel.lower_apart(_hash, ctx.replace(avals_in=flat * 4, avals_out=flat * 2), words)
+    words = kernel.lower_apart(
+        hash_words, ctx.replace(avals_in=flat * 4, avals_out=flat * 2), words
+    )
     return mlir.lower_fun(restore)(ctx.replace(avals_in=flat * 2), *words)
 
 

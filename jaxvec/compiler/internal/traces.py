@@ -18,6 +18,10 @@ def is_eager() -> bool:
     return core.find_top_trace(()) is _EAGER
 
 
+def trace_marker() -> object:
+    return core.get_opaque_trace_state()
+
+
 def is_hunting_nans() -> bool:
     """After a NaN, JAX runs a function again one operation at a time, to find its source."""
     return is_eager() and any(jax.config.values[f"jax_debug_{x}"] for x in ("nans", "infs"))

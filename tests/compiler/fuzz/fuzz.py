@@ -46,6 +46,10 @@ def play(seed, is_tuned):
     jax.config.update("jax_disable_most_optimizations", True)
     rng = random.Random(seed)
     lanes, mode = rng.choice(LANES), rng.choice(["same_step"] * 3 + ["next_step", "disabled"])
+    if is_tuned and seed % 2:
+        from tile_plans import plan_at_random
+
+        plan_at_random(seed, setattr)
     env = jv.vectorize(RandomEnv(design(rng)), lanes, autoreset=mode)
     wrappers = [
         lambda env: jv.TimeLimit(env, 3),
@@ -73,6 +77,15 @@ def play(seed, is_tuned):
     else:
         state, ts = jax.jit(lambda *args: jax.lax.scan(env.step, *args))(state, actions)
 
+    def paid(scale):
+        first, _ = env.reset(seed, fields={"scale": scale})
+        return jax.lax.scan(env.step, first, actions[:2])[1].reward.T
+
+    slopes = None
+    if rng.random() < 0.1:
+        scale = np.linspace(-1, 1, lanes, dtype=np.float32)
+        slopes = jax.jit(lambda x: jax.jvp(paid, (x,), (np.ones_like(scale),)))(scale)
+
     def where(mask, x):
         """Blank what means nothing, and put the lanes first."""
         return np.where(mask.reshape(mask.shape + (1,) * (x.ndim - 2)), x, 0).swapaxes(0, 1)
@@ -80,6 +93,7 @@ def play(seed, is_tuned):
     state, ts = jax.device_get((state, ts))
     parts = {
         "state": state,
+        "slopes": jax.device_get(slopes),
         "ts": jax.tree.map(lambda x: x.swapaxes(0, 1), ts.replace(info=None, reset_info=None)),
         "info": jax.tree.map(lambda x: where(ts.valid, x), ts.info),
         "reset_info": jax.tree.map(lambda x: where(ts.first, x), ts.reset_info),

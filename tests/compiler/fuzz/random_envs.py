@@ -15,7 +15,22 @@ from jax import lax
 
 import jaxvec as jv
 
-SHAPES = [(), (), (), (1,), (2,), (3,), (7,), (33,), (100,), (4, 5), (3, 1, 2), (0,), (2, 0)]
+SHAPES = [
+    (),
+    (),
+    (),
+    (1,),
+    (2,),
+    (3,),
+    (7,),
+    (33,),
+    (100,),
+    (4, 5),
+    (3, 1, 2),
+    (6, 7, 2),
+    (0,),
+    (2, 0),
+]
 EXACT_TYPES = ["int32", "int32", "bool", "uint8", "int8", "int16", "uint32", "float16", "bfloat16"]
 ACTIONS = [
     Discrete(2),
@@ -89,6 +104,19 @@ class Program:
             else self.ints(shape) % size
         )
 
+    def grid(self):
+        return self.any(self.rng.choice([(4, 5), (8, 8), (10, 10, 3), (3, 70), (2, 1, 9)]))
+
+    def wild_index(self, size, shape=()):
+        """Many of these are out of bounds, and some are known beforehand or of a narrow type."""
+        if self.rng.random() < 0.2:
+            return np.random.default_rng(self.rng.randrange(99)).integers(-1, size + 1, shape)
+        index = self.ints(shape) % (2 * size + 4) - size // 2 - 2
+        return index.astype(self.rng.choice(["int32"] * 3 + ["int16", "uint8", "uint32"]))
+
+    def mode(self):
+        return self.rng.choice([None, "clip", "drop"])
+
     def fresh_key(self):
         if self.rng.random() < 0.2:
             return jax.random.fold_in(self.key, self.ints(()) % 1000)
@@ -158,6 +186,62 @@ def scatters(p):
     )
 
 
+def windows(p):
+    x, some = p.grid(), p.rng.choice([(), (), (3,), (2, 2)])
+    rows, columns = (p.wild_index(size, some) for size in x.shape[:2])
+    where = p.rng.choice([rows, (rows, columns), (slice(None), columns), (rows, slice(1, 3))])
+    corner = [p.index(size) for size in x.shape]
+    sizes = [p.rng.randint(1, size) for size in x.shape]
+    along = p.index(x.shape[1], (len(x), 2, *x.shape[2:]))
+
+    def written():
+        how = p.rng.choice(
+            ["set", "set", "max", "min"] + ["add", "multiply"] * (x.dtype == "int32")
+        )
+        new = p.typed(p.rng.choice([(), x[where].shape]), x.dtype)
+        return getattr(x.at[where], how)(new, mode=p.mode())
+
+    return p.choose(
+        lambda: x.at[where].get(mode=p.mode(), fill_value=1),
+        written,
+        lambda: p.rng.choice([lax.select, jnp.where])(p.flag(), written(), x),
+        lambda: lax.select(p.flag(), x, written()),
+        lambda: x.at[..., 1:].set(p.typed(x[..., 1:].shape, x.dtype)),
+        lambda: x.at[:].set(p.like(x))[1:, ::2],
+        lambda: lax.dynamic_slice(x, corner, sizes),
+        lambda: lax.dynamic_update_slice(x, p.typed(tuple(sizes), x.dtype), corner),
+        lambda: jnp.take_along_axis(x, along, 1, mode="clip"),
+        lambda: jnp.put_along_axis(x, along[:, :1], p.typed((), x.dtype), 1, inplace=False),
+        lambda: jax.vmap(lambda row, i: jnp.roll(row, i, 0))(x, p.index(9, (len(x),))),
+        lambda: jax.vmap(lambda row, i: row.at[i].set(row[0]))(x, p.index(9, (len(x),))),
+        lambda: jnp.roll(x, p.index(5), p.rng.randrange(2)),
+        lambda: jnp.stack([x, p.like(x), p.like(x)], p.rng.randrange(3)),
+        lambda: jnp.pad(x, 1, constant_values=p.typed((), x.dtype)),
+    )
+
+
+def totals(p):
+    whole, axis = p.ints(p.grid().shape) % 7, p.rng.randrange(2)
+    ids, keys = p.ints((p.rng.choice([5, 40, 81]),)) % 9, whole.astype(jnp.float32) - 2
+    special = jnp.where(whole == 1, jnp.nan, jnp.where(whole == 4, -0.0, keys))
+    running = p.rng.choice([lax.cumsum, lax.cummax, lax.cummin, lax.cumprod])
+    return p.choose(
+        lambda: p.rng.choice([jnp.sum, jnp.max, jnp.prod, jnp.any])(
+            whole, p.rng.choice([axis, None])
+        ),
+        lambda: jnp.where(ids[:, None] == jnp.arange(len(ids)), p.ints(ids.shape), 0).sum(axis),
+        lambda: (ids[:, None] < ids).all(axis) ^ (jnp.count_nonzero(whole) > 20),
+        lambda: running(whole, axis, reverse=p.rng.random() < 0.5),
+        lambda: p.rng.choice([jnp.argmax, jnp.argmin])(special, axis),
+        lambda: jnp.argsort(special, axis, descending=p.rng.random() < 0.5),
+        lambda: jnp.lexsort([ids, p.ints(ids.shape) % 3]),
+        lambda: lax.top_k(p.rng.choice([whole, keys]), 2)[1],
+        lambda: jnp.einsum("bij,bjk->kbi", p.ints((2, 3, 4)) % 9, p.ints((2, 4, 2)) % 9),
+        lambda: p.floats((70, 70)).mean(),
+        lambda: jnp.square(p.floats()) * p.flag(),
+    )
+
+
 def sorts(p):
     return p.choose(
         lambda: jnp.sort(p.row()),
@@ -208,6 +292,16 @@ def loops(p):
         )[0],
         lambda: lax.scan(lambda c, z: (c + z, c), n, p.ints((5,)))[p.rng.randrange(2)],
         lambda: lax.map(jnp.cos, p.floats((3, 2))),
+        lambda: jax.vmap(lambda m: lax.fori_loop(0, m, lambda i, z: z + i, n))(p.ints((3,)) % 4),
+        lambda: lax.scan(
+            lambda c, i: ((c[0].at[i].add(c[1]), c[1] + 1), c[0][c[1]]),
+            (p.ints((9,)), 0),
+            p.index(9, (4,)),
+            reverse=True,
+        )[1],
+        lambda: lax.fori_loop(
+            0, 3, lambda i, g: lax.cond(n > i, lambda: g.at[i, n].set(g[n, i]), lambda: g), p.grid()
+        ),
     )
 
 
@@ -220,6 +314,8 @@ def branches(p):
         lambda: lax.switch(p.index(3), [jnp.sin, jnp.negative, jnp.zeros_like], z),
         lambda: jnp.select([p.flag(x.shape), p.flag(x.shape)], [x, y], y),
         lambda: jax.jit(jax.checkpoint(jnp.cos))(z),
+        lambda: lax.cond(p.rng.random() < 0.5, lambda: x, lambda: y),
+        lambda: lax.cond(p.flag(), lambda: jnp.sort(fit(x, (9,))), lambda: fit(y, (9,))[::-1]),
     )
 
 
@@ -239,6 +335,7 @@ def draws(p):
         lambda: r.choice(key, 9, (3,), replace=p.rng.random() < 0.5),
         lambda: r.choice(key, 4, p=jnp.array([0.125, 0.5, 0.25, 0.125])),
         lambda: r.categorical(key, jnp.zeros(6)),
+        lambda: r.bits(r.split(key, 5)[p.index(5) % 5], shape),
         lambda: r.gamma(key, 2.0, (2,)),
         lambda: r.poisson(key, 3.0),
         lambda: r.dirichlet(key, jnp.ones(3)),
@@ -246,7 +343,7 @@ def draws(p):
 
 
 OPERATIONS = [arithmetic, integers, indexing, scatters, sorts, reductions, layouts, loops, branches]
-OPERATIONS += [draws, draws]
+OPERATIONS += [draws, draws, windows, windows, totals]
 
 
 class Design(NamedTuple):

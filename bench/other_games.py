@@ -1,0 +1,22 @@
+"""Games that the compiler was not tuned on, timed as in `games`."""
+
+from statistics import geometric_mean
+
+import own_loops as own
+from games import compare, each_size
+from timing import verdict
+
+GAMES = {
+    "hex": (own.pgx_game, 4096),
+    "backgammon": (own.pgx_game, 4096),
+    "minatar-asterix": (own.pgx_game, 4096),
+    "PacMan-v1": (own.jumanji_game, 4096),
+    "SlidingTilePuzzle-v0": (own.jumanji_game, 4096),
+    "Pong-misc": (own.gymnax_game, 4096),
+}
+
+
+def main():
+    ratios = [compare(id, [env], loops)[0] for id, env, loops in each_size(GAMES)]
+    print(f"Geometric mean: {geometric_mean(ratios):.2f}")
+    verdict("Least", min(ratios), 1)
