@@ -2,7 +2,7 @@
 
 import gymnax
 from pure import compare, print_heading
-from timing import compile_timed, draw_actions, race, scan_steps, verdict
+from timing import compile_timed, draw_actions, race, scan_steps, staggered, verdict
 
 import jaxvec as jv
 
@@ -14,7 +14,7 @@ STEPS = 400
 
 def time_alone(id, lanes):
     env = jv.make(id, lanes)
-    run, compiling = compile_timed(scan_steps(env), env.reset(0)[0], draw_actions(env, STEPS))
+    run, compiling = compile_timed(scan_steps(env), staggered(env)[0], draw_actions(env, STEPS))
     rate = lanes * STEPS / race({id: run})[id] / 1e6
     print(f"{id:26}{lanes:6}{rate:9.1f}{compiling:34.2f}")
 

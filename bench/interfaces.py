@@ -8,7 +8,7 @@ from functools import partial
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from timing import compile_timed, draw_actions, race, scan_steps
+from timing import compile_timed, draw_actions, race, scan_steps, staggered
 
 import jaxvec as jv
 
@@ -50,7 +50,7 @@ def policy(key, obs):
 
 
 def scanned(env):
-    return compile_timed(scan_steps(env), env.reset(0)[0], draw_actions(env, STEPS))[0]
+    return compile_timed(scan_steps(env), staggered(env)[0], draw_actions(env, STEPS))[0]
 
 
 def stepped(env, state, actions):

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 from pure import IDS
 from subjects import make_policy
-from timing import compile_timed, race, verdict
+from timing import compile_timed, race, staggered, verdict
 
 import jaxvec as jv
 
@@ -15,7 +15,7 @@ STEPS = 200
 
 def share(id, lanes):
     env = jv.make(id, lanes)
-    policy, (state, ts) = make_policy(env), env.reset(0)
+    policy, (state, ts) = make_policy(env), staggered(env)
 
     def step(loop, _):
         state, ts = env.step(loop[0], policy(loop[1]))

@@ -9,14 +9,22 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 from subjects import UsersCartPole
-from timing import compile_timed, draw_actions, race, scan_steps, steps_for, verdict
+from timing import (
+    ages,
+    compile_timed,
+    draw_actions,
+    race,
+    scan_steps,
+    staggered,
+    steps_for,
+    verdict,
+)
 
 import jaxvec as jv
 
 IDS = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 LANES = [16, 256, 4096]
-MEAN_TARGET = 7 if jax.__version_info__ < (0, 11) else 12
-LEAST_TARGET = 4
+MEAN_TARGET, SHARDED_TARGET, LEAST_TARGET = 15, 25, 4
 
 
 def gymnax_loops(env, params, lanes):
@@ -56,14 +64,17 @@ def compare(name, env, peer, params):
     lanes, key = env.num_envs, jax.random.key(0)
     steps = steps_for(lanes)
     actions = draw_actions(env, steps)
-    state, _ = env.reset(key)
+    state, _ = staggered(env)
     _, peer_state = jax.vmap(peer.reset, (0, None))(jax.random.split(key, lanes), params)
+    peer_state = peer_state.replace(time=ages(lanes, params.max_steps_in_episode))
     built = {
         "jaxvec": compile_timed(scan_steps(env), state, actions),
         "bare": compile_timed(
             partial(scan_dynamics, env.model), key, env.env_state(state), actions
         ),
     }
+    # Sharded actions would spread gymnax's loop too.
+    actions = jax.device_put(actions, jax.devices()[0])
     loops = {loop.__name__: loop for loop in gymnax_loops(peer, params, lanes)}
     built |= {name: compile_timed(loop, peer_state, actions, key) for name, loop in loops.items()}
     seconds = race({name: run for name, (run, _) in built.items()})
@@ -105,9 +116,14 @@ def main():
         compare("a user's CartPole", env, *gymnax.make("CartPole-v1"))[0]
         for env in (jv.TimeLimit(jv.vectorize(UsersCartPole(), n), 500) for n in LANES)
     ]
+    sharded = [
+        compare(f"{id[:17]}, sharded", jv.shard(jv.make(id, LANES[-1])), *gymnax.make(id))[0]
+        for id in IDS
+    ]
     speeds, compiles = zip(*rows, strict=True)
     draw_chart(speeds, Path("build/speed.png"))
     verdict("Speed, geometric mean", geometric_mean(speeds), MEAN_TARGET)
+    verdict("With a device a core, geometric mean", geometric_mean(sharded), SHARDED_TARGET)
     verdict("Speed, least", min(speeds), LEAST_TARGET)
     verdict("A user's CartPole, least", min(users), LEAST_TARGET)
     verdict("Compile speed, geometric mean", geometric_mean(compiles), 1)

@@ -3,10 +3,8 @@
 from functools import partial
 
 import chex
-import jax
-import jax.numpy as jnp
 from subjects import Shuffle, UsersCartPole
-from timing import compile_timed, draw_actions, race, scan_steps, verdict
+from timing import compile_timed, draw_actions, race, scan_steps, staggered, verdict
 
 import jaxvec as jv
 from jaxvec.compiler.internal import masked
@@ -23,20 +21,8 @@ def selecting(build):
         masked.CHEAP = cheap
 
 
-def stagger(env, state, ts):
-    """Restart lane i after i steps, so that some episode ends on every step."""
-
-    def step(loop, t):
-        state, ts = env.step(loop[0], env.sample_action(0))
-        return env.reset_where(state, ts, jnp.arange(env.num_envs) % STEPS == t), None
-
-    return jax.lax.scan(step, (state, ts), jnp.arange(STEPS))[0]
-
-
-def compare(name, env, staggered, target):
-    state, ts = env.reset(0)
-    if staggered:
-        state, _ = stagger(env, state, ts)
+def compare(name, env, target):
+    state, _ = staggered(env)
     build = partial(compile_timed, scan_steps(env), state, draw_actions(env, STEPS))
     runs = {"engine": build()[0], "select": selecting(build)[0]}
     chex.assert_trees_all_close(*(run()[1] for run in runs.values()), atol=1e-3)
@@ -48,7 +34,7 @@ def compare(name, env, staggered, target):
 
 
 def main():
-    compare("Shuffle x1024, staggered", jv.vectorize(Shuffle(), 1024), True, 40)
+    compare("Shuffle x1024, staggered", jv.vectorize(Shuffle(), 1024), 40)
     cartpole = jv.vectorize(UsersCartPole(), 4096)
-    compare("CartPole x4096", cartpole, False, 1)
-    compare("CartPole x4096, one-step episodes", jv.TimeLimit(cartpole, 1), False, 1)
+    compare("CartPole x4096", cartpole, 1)
+    compare("CartPole x4096, one-step episodes", jv.TimeLimit(cartpole, 1), 1)

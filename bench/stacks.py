@@ -9,7 +9,16 @@ import numpy as np
 from gymnax.wrappers.purerl import LogWrapper
 from pure import IDS, LANES
 from subjects import Screen
-from timing import compile_timed, draw_actions, race, scan_steps, steps_for, verdict
+from timing import (
+    ages,
+    compile_timed,
+    draw_actions,
+    race,
+    scan_steps,
+    staggered,
+    steps_for,
+    verdict,
+)
 
 import jaxvec as jv
 
@@ -17,7 +26,7 @@ STEPS = 256
 
 
 def timed(env, actions):
-    return compile_timed(scan_steps(env), env.reset(0)[0], actions)[0]
+    return compile_timed(scan_steps(env), staggered(env)[0], actions)[0]
 
 
 def merge(moments, batch):
@@ -32,6 +41,7 @@ def gymnax_stack(actions):
     env, params = gymnax.make("Pendulum-v1")
     env, key, lanes = LogWrapper(env), jax.random.key(0), actions.shape[1]
     _, state = jax.vmap(env.reset, (0, None))(jax.random.split(key, lanes), params)
+    state = state.replace(env_state=state.env_state.replace(time=ages(lanes, 200)))
 
     def step(loop, inputs):
         (state, seen, paid, discounted), (keys, action) = loop, inputs

@@ -6,6 +6,7 @@ import time
 from statistics import median
 
 import jax
+import jax.numpy as jnp
 
 REPEATS = 5
 
@@ -58,6 +59,22 @@ def stateful(loop, state, inputs):
 
 def draw_actions(env, steps):
     return jax.vmap(env.sample_action)(jax.random.split(jax.random.key(0), steps))
+
+
+def staggered(env):
+    """Return `state, ts` with episodes of every age, so that some end at each step."""
+    period = env.max_episode_steps or 200
+    turns = ages(env.num_envs, period)
+
+    def step(loop, t):
+        state, ts = env.step(loop[0], env.sample_action(t))
+        return env.reset_where(state, ts, turns == t), None
+
+    return jax.lax.scan(step, env.reset(0), jnp.arange(period))[0]
+
+
+def ages(lanes, limit):
+    return jnp.arange(lanes) * 37 % limit
 
 
 def scan_steps(env):

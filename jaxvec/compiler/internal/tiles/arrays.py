@@ -52,10 +52,10 @@ def choose(flag: Any, new: Any, old: Any) -> Any:
     return lax.select(*(place(x, shape, range(x.ndim - 1)) for x in (flag, new, old)))
 
 
-def row(x: Any, index: Any) -> Any:
+def row(x: Any, index: Any, axis: int = 0) -> Any:
     if isinstance(index, int):
-        return lax.index_in_dim(x, index, keepdims=False)
-    return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+        return lax.index_in_dim(x, index, axis, keepdims=False)
+    return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
 
 
 def set_row(x: Any, index: Any, new: Any) -> Any:

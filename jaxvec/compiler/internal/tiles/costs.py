@@ -73,7 +73,9 @@ def favours_tiles(cycles: float, program: Program, inputs: Flags, lanes: int, co
     """Say whether tiles that take `cycles` are clearly quicker than `vmap`."""
     # Around a step that is no kernel, the engine takes a dozen launches of its own.
     engine = 2 + 12 * LAUNCH / lanes
-    return cycles < CLEAR_GAIN * (engine + _under_vmap(program, inputs, lanes, cores))
+    # Tiles fill a table for each output, and copy into it. That tells once the table is large.
+    tables = 4 * sum(vectors(x) for x in program.outputs if x.aval.size > CACHED_ENTRIES // 4)
+    return cycles + tables < CLEAR_GAIN * (engine + _under_vmap(program, inputs, lanes, cores))
 
 
 def _under_vmap(program: Program, inputs: Flags, lanes: int, cores: float) -> float:
@@ -98,7 +100,8 @@ def _under_vmap(program: Program, inputs: Flags, lanes: int, cores: float) -> fl
 def _of_mapped(eqn: Equation, inputs: Flags) -> float:
     name, cost = eqn.primitive.name, of(eqn, inputs)
     if name in scatters.RULES and any(_indices(eqn, inputs)):
-        return 2 * cost.in_turn + 2 * vectors(eqn.outvars[0])
+        # XLA copies small operands freely, and mostly updates large ones in place.
+        return 2 * cost.in_turn + 2 * min(vectors(eqn.outvars[0]), CACHED_ENTRIES / VECTOR_BYTES)
     if name in scatters.RULES:
         return any(inputs) * math.prod(windows_of(eqn).values) / 2
     if name == "dot_general":

@@ -74,10 +74,19 @@ def _total_of_rows(combine: Any, rows: Any) -> Any:
 def _total(eqn: Equation, x: Any) -> Arrays:
     combine, axes = TOTALS[eqn.primitive.name], [int(axis) for axis in eqn.params["axes"]]
     if width(x) > 1:
-        return [_total_of_rows(combine, as_rows(x, axes))]
+        return [_total_across(combine, x, sorted(axes))]
     if is_narrow(x.shape) and len(axes) == x.ndim - 1:
         x, axes = view(x, (x.size, 1)), [0]
     return [_total_of_one_lane(eqn, x, axes)]
+
+
+def _total_across(combine: Any, x: Any, axes: list[int]) -> Any:
+    """Any but the first axes are sliced where they are, since moving them would be a copy."""
+    if axes == list(range(len(axes))):
+        return _total_of_rows(combine, as_rows(x, axes))
+    *others, axis = axes
+    total = total_of(combine, x.shape[axis], partial(row, x, axis=axis))
+    return _total_across(combine, total, others)
 
 
 def _total_of_one_lane(eqn: Equation, x: Any, axes: list[int]) -> Any:
