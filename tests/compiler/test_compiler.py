@@ -42,14 +42,17 @@ def test_gathered_resets_equal_selected_ones(monkeypatch):
 
 
 def test_a_costly_reset_runs_on_a_few_lanes_and_a_cheap_one_in_no_loop():
-    def lowered(fn):
+    def lowered(fn, length):
         update = jax.jit(lambda mask, x: update_masked(fn, mask, x, None))
-        return update.lower(jnp.zeros(1000, bool), jnp.zeros((1000, 1))).as_text()
+        return update.lower(jnp.zeros(1000, bool), jnp.zeros((1000, length))).as_text()
 
-    sorts = [line for line in lowered(jnp.sort).splitlines() if "call @sort" in line]
+    # A sort this long has no rule for tiles.
+    sorts = [line for line in lowered(jnp.sort, 200).splitlines() if "call @sort" in line]
     # The whole batch is sorted only in the branch for when most lanes have ended.
-    assert sorted(re.findall(r"-> tensor<(\d+)x1xf32>", "".join(sorts))) == ["1000", "8"]
-    assert "while" not in lowered(lambda x: x + 1)
+    assert sorted(re.findall(r"-> tensor<(\d+)x200xf32>", "".join(sorts))) == ["1000", "8"]
+    # A short one is counted out, for one lane at a time.
+    assert "tensor<9x1xi32>" in (short := lowered(jnp.sort, 9)) and "9x1000xi32" not in short
+    assert "while" not in lowered(lambda x: x + 1, 1)
 
 
 @pytest.mark.parametrize("lanes", [1, 7, 8, 9, 300])

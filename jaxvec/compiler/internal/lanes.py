@@ -36,6 +36,8 @@ def map_lanes(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
 
 def _quicker(lane: "Lane") -> PyTree:
     """Return the batch's results in a way that beats `vmap`, or None."""
+    if not lane.is_plain:
+        return None
     if lane.is_admitted:
         simple = with_narrow_outputs(simplified(lane.program))
         chosen = plan.for_batch(simple, lane.flags, lane.lanes)
@@ -44,7 +46,7 @@ def _quicker(lane: "Lane") -> PyTree:
             return lane.as_results(_bind(lane.mapped, quick, lane.operands, is_hot=True))
     slow = {eqn.outvars[0] for eqn in lane.program.eqns if kernel.widens_slowly(eqn)}
     are_slow = program.among(lane.program.outputs, slow)
-    return _with_flat_widening(lane, are_slow) if lane.is_plain and any(are_slow) else None
+    return _with_flat_widening(lane, are_slow) if any(are_slow) else None
 
 
 def _by_tiles(lane: "Lane", chosen: plan.Plan, *operands: jax.Array) -> Arrays:
