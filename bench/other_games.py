@@ -1,4 +1,4 @@
-"""Games that the compiler was not tuned on, timed as in `games`."""
+"""More games, as a check that the gain is general. They are timed as in `games`."""
 
 from statistics import geometric_mean
 
