@@ -84,6 +84,8 @@ def warmed(loop, space, lanes, steps):
     inputs = jax.random.split(key, (steps, lanes)), noise
     carries = [jax.jit(loop.reset)(jax.random.split(key, lanes))]
     compiled = jax.jit(lambda *args: jax.lax.scan(step, *args)).lower(carries[0], inputs).compile()
+    # Otherwise a sharded loop would copy its noise to the devices at every run.
+    inputs = inputs[0], jax.device_put(noise, compiled.input_shardings[0][1][1])
 
     def run():
         carries[0], outputs = compiled(carries[0], inputs)

@@ -42,6 +42,8 @@ class Streams(Struct):
 
     def moved(self, stride: int, mask: ArrayLike = True) -> "Streams":
         """Add `stride`, modulo 2^64, in the masked lanes."""
+        if not stride:
+            return self
         high, low = map(np.uint32, divmod(stride % 2**64, 2**32))
         carry = (self.low > ~low).astype(np.uint32)
         return Streams(

@@ -10,40 +10,36 @@ from jax import lax
 
 from jaxvec.compiler import varying
 
-_BITS = 8
 # Fewer flags than this are not worth the time that packing takes to compile.
 MIN_PACKED = 128
-# Row b lists the places of the set bits of the byte b, first.
-_PLACES = np.argsort(
-    1 - np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), 1, "stable"
-).astype(np.int32)
 
 
 def any_of(flags: jax.Array) -> jax.Array:
     flags = flags.ravel()
     if len(flags) >= MIN_PACKED:
-        flags = reduce(lax.bitwise_or, _eighths(flags))
+        flags = reduce(lax.bitwise_or, _cut(flags, 8))
     return lax.reduce_or(flags, (0,))
 
 
 def list_set(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Return the indices of the set flags, padded, and their number."""
-    bits = (part.astype(np.uint8) << np.uint8(i) for i, part in enumerate(_eighths(mask)))
-    packed = reduce(lax.bitwise_or, bits)
-    table = _PLACES * len(packed)
+    words = _packed(_packed(mask, 8, 1, np.uint8), 4, 8, np.uint32)
+    eighth, quarter = -(-len(mask) // 8), len(words)
+    places = np.array([bit % 8 * eighth + bit // 8 * quarter for bit in range(32)], np.int32)
 
-    # Each turn writes eight indices, and the next writes over those that were only padding.
     def visit(i: jax.Array, found: tuple[jax.Array, jax.Array]) -> Any:
-        (indices, count), byte = found, row(packed, i).astype(np.int32)
-        indices = lax.dynamic_update_slice(
-            indices, row(jnp.asarray(table), byte) + i, (count,), allow_negative_indices=False
-        )
-        return indices, count + lax.population_count(byte)
+        def note_lowest(loop: Any) -> Any:
+            word, indices, count = loop
+            below = lax.sub(word, np.uint32(1))
+            bit = lax.population_count(lax.bitwise_and(below, lax.bitwise_not(word)))
+            indices = set_row(indices, count, lax.add(row(jnp.asarray(places), bit), i))
+            return lax.bitwise_and(word, below), indices, lax.add(count, np.int32(1))
 
-    stop = jnp.where((packed != 0).any(), jnp.int32(len(packed)), 0)
-    nothing = jnp.zeros(_BITS * len(packed), jnp.int32), jnp.int32(0)
+        return lax.while_loop(lambda loop: loop[0] != 0, note_lowest, (row(words, i), *found))[1:]
+
+    nothing = jnp.zeros(len(mask), jnp.int32), jnp.int32(0)
     start, nothing = varying.alike((jnp.int32(0), nothing), varying.axes_of(mask))
-    return lax.fori_loop(start, stop, visit, nothing)
+    return lax.fori_loop(start, start + len(words), visit, nothing)
 
 
 def row(array: jax.Array, index: jax.Array) -> jax.Array:
@@ -54,8 +50,17 @@ def set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
     return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 
-def _eighths(flags: jax.Array) -> list[jax.Array]:
-    size = -(-len(flags) // _BITS)
-    if spare := _BITS * size - len(flags):
-        flags = lax.pad(flags, False, [(0, spare, 0)])
-    return [lax.slice(flags, (i * size,), ((i + 1) * size,)) for i in range(_BITS)]
+def _packed(x: jax.Array, parts: int, bits: int, dtype: Any) -> jax.Array:
+    """Cut `x` into `parts`, and put those side by side in words, `bits` apart."""
+    shifted = (
+        lax.shift_left(lax.convert_element_type(part, dtype), dtype(i * bits))
+        for i, part in enumerate(_cut(x, parts))
+    )
+    return reduce(lax.bitwise_or, shifted)
+
+
+def _cut(x: jax.Array, parts: int) -> list[jax.Array]:
+    size = -(-len(x) // parts)
+    if spare := parts * size - len(x):
+        x = lax.pad(x, x.dtype.type(0), [(0, spare, 0)])
+    return [lax.slice(x, (i * size,), ((i + 1) * size,)) for i in range(parts)]

@@ -1,7 +1,7 @@
 """Float32 sine and cosine as polynomials, which vectorize where XLA's library calls do not."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -18,37 +18,34 @@ from jaxvec.compiler.internal.flags import any_of
 LIMIT = 6400.0
 # For fewer elements the polynomial gains too little to be worth compiling.
 MIN_ELEMENTS = 9
-_HEAD = math.floor(math.pi / 2 * 2**11) / 2**11
-_MIDDLE = math.floor((math.pi / 2 - _HEAD) * 2**23) / 2**23
-_QUARTER_TURN = (_HEAD, _MIDDLE, math.pi / 2 - _HEAD - _MIDDLE)
+_HEAD = math.floor(math.pi * 2**10) / 2**10
+_MIDDLE = math.floor((math.pi - _HEAD) * 2**22) / 2**22
+_HALF_TURN = (_HEAD, _MIDDLE, math.pi - _HEAD - _MIDDLE)
+# Of x^9, x^7, x^5 and x^3: the minimax fit of the sine up to pi/2, with a relative error of 6e-9.
+_COEFFICIENTS = np.float32([2.6056121e-06, -1.9809531e-04, 8.3330655e-03, -1.6666660e-01])
 
 
 # `lax` functions trace several times quicker than operators do, and this is traced for every env.
-def _taylor(square: jax.Array, powers: range) -> jax.Array:
-    """Sum the Taylor terms of the given powers, each divided by the lowest power of x."""
-    total: Any
-    total, *rest = (np.float32((-1) ** (n // 2) / math.factorial(n)) for n in reversed(powers))
-    for coefficient in rest:
-        total = lax.add(lax.mul(total, square), coefficient)
-    return total
-
-
-def _polynomial(x: jax.Array, quarter_turns_ahead: int) -> jax.Array:
-    angle = x
-    turns = lax.round(lax.mul(x, np.float32(2 / math.pi)), lax.RoundingMethod.TO_NEAREST_EVEN)
-    for piece in _QUARTER_TURN:
-        x = lax.sub(x, lax.mul(turns, np.float32(piece)))
+def _polynomial(angle: jax.Array, quarter_turns_ahead: int) -> jax.Array:
+    """Take whole half turns off the angle. Each of them flips the sine's sign."""
+    ahead, x = np.float32(quarter_turns_ahead / 2), angle
+    flips = lax.add(lax.mul(x, np.float32(1 / math.pi)), ahead)
+    flips = lax.round(flips, lax.RoundingMethod.TO_NEAREST_EVEN)
+    half_turns = lax.sub(flips, ahead)
+    for piece in _HALF_TURN:
+        x = lax.sub(x, lax.mul(half_turns, np.float32(piece)))
     square = lax.mul(x, x)
-    sine = lax.add(x, lax.mul(lax.mul(x, square), _taylor(square, range(3, 11, 2))))
-    cosine = _taylor(square, range(0, 10, 2))
+    series = reduce(lambda total, term: lax.add(lax.mul(total, square), term), _COEFFICIENTS)
+    value = lax.clamp(np.float32(-1), lax.add(x, lax.mul(lax.mul(x, square), series)), np.float32(1))
     # Adding 1.5 * 2^23 leaves the whole number in the low bits, with no conversion to guard.
-    shifted = lax.add(turns, np.float32(1.5 * 2**23 + quarter_turns_ahead))
-    quadrant = lax.bitcast_convert_type(shifted, np.int32)
-    odd, lower_half = (lax.bitwise_and(quadrant, np.int32(bit)).astype(bool) for bit in (1, 2))
-    value = lax.select(odd, cosine, sine)
-    value = lax.select(lower_half, lax.neg(value), value)
+    sign = lax.shift_left(_bits(lax.add(flips, np.float32(1.5 * 2**23))), np.int32(31))
+    value = lax.bitcast_convert_type(lax.bitwise_xor(_bits(value), sign), np.float32)
     # The sine of -0.0 is -0.0, whose sign the sums above lose.
     return value if quarter_turns_ahead else lax.select(lax.eq(angle, np.float32(0)), angle, value)
+
+
+def _bits(x: jax.Array) -> jax.Array:
+    return lax.bitcast_convert_type(x, np.int32)
 
 
 def _define(name: str, operation: Any, quarter_turns_ahead: int) -> Any:
