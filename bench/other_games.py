@@ -13,6 +13,9 @@ GAMES = {
     "PacMan-v1": (own.jumanji_game, 4096),
     "SlidingTilePuzzle-v0": (own.jumanji_game, 4096),
     "Pong-misc": (own.gymnax_game, 4096),
+    "gardner_chess": (own.pgx_game, 512),
+    "minatar-space_invaders": (own.pgx_game, 4096),
+    "Knapsack-v1": (own.jumanji_game, 4096),
 }
 
 

@@ -7,18 +7,18 @@ from subjects import Shuffle, UsersCartPole
 from timing import compile_timed, draw_actions, race, scan_steps, staggered, verdict
 
 import jaxvec as jv
-from jaxvec.compiler.internal import masked
+from jaxvec.compiler.internal import costs
 
 STEPS = 200
 
 
 def selecting(build):
     """Call `build` while the engine takes every reset for a cheap one, and so selects."""
-    cheap, masked.CHEAP = masked.CHEAP, float("inf")
+    listing, costs.LISTING = costs.LISTING, float("inf")
     try:
         return build()
     finally:
-        masked.CHEAP = cheap
+        costs.LISTING = listing
 
 
 def compare(name, env, target):

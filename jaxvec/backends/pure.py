@@ -1,13 +1,15 @@
 """The pure backend: a batch of one `Env`, under `vmap`."""
 
+import copy
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space
 
 from jaxvec.backends.model_spaces import read_agents, read_space, space_moves
 from jaxvec.backends.roster import Roster
@@ -88,6 +90,9 @@ class PureEnv(Backend, VecEnv):
         super().__init__(num_envs, autoreset, *own_spaces)
         self._model, self.has_traced_fields = env, is_traced(env)
         self._name = type(env).__name__
+        # In a copy from `observed_through`: the env that it was made from, and its functions.
+        self._source: PureEnv | None = None
+        self._views: tuple[Callable[[PyTree], PyTree], ...] = ()
 
     def start(self, request: Request) -> ResetResult:
         keys, fields = request.keys(self), dict(request.fields or {})
@@ -116,6 +121,12 @@ class PureEnv(Backend, VecEnv):
             if canvas:
                 canvas.obs = obs
         return state.replace(lanes=lanes), obs, info
+
+    def observed_through(self, fn: Callable[[PyTree], PyTree], space: Space) -> VecEnv:
+        twin = copy.copy(self)
+        twin._source, twin._views = self._source or self, (*self._views, fn)
+        twin.single_observation_space = space
+        return twin
 
     @property
     def model(self) -> Env:
@@ -152,6 +163,7 @@ class PureEnv(Backend, VecEnv):
         # The space cannot say which actions are valid in a lane whose own range differs.
         if has_box(self.single_action_space) or not self.bounds_move("action", state.fields):
             action = clamp_actions(self.single_action_space, action, active)
+        # A new function each time, so that JAX keeps no trace of it from an earlier call.
         step = jax.jit(partial(self._step_lane))
         inputs = state.streams.keys(), state.fields, state.lanes, action
         lanes, ts = map_lanes(step, *inputs)
@@ -165,16 +177,20 @@ class PureEnv(Backend, VecEnv):
     def _lane_env(self, fields: Mapping[str, PyTree]) -> Env:
         return self._model.replace(**fields) if fields else self._model
 
+    def _call_model(self, fields: Mapping[str, PyTree], method: str, *args: Any) -> Any:
+        state, obs, *rest = call_model(self._source or self, self._lane_env(fields), method, *args)
+        for view in self._views:
+            obs = view(obs)
+        return _unwrap_keys(state), obs, *rest
+
     def _reset_lane(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> ResetResult:
         stream, fields = inputs
-        state, obs, info = call_model(self, self._lane_env(fields), "reset", stream.keys())
-        return strong(_unwrap_keys(state)), obs, info
+        state, obs, info = self._call_model(fields, "reset", stream.keys())
+        return strong(state), obs, info
 
     def _step_lane(self, key: jax.Array, fields: Any, old: Any, action: Any) -> Any:
-        state, *outcome = call_model(
-            self, self._lane_env(fields), "step", key, _wrap_keys(old), action
-        )
-        state = conform(_unwrap_keys(state), old, f"From reset to step, {self._name}'s state")
+        state, *outcome = self._call_model(fields, "step", key, _wrap_keys(old), action)
+        state = conform(state, old, f"From reset to step, {self._name}'s state")
         return state, TimeStep(*outcome)
 
     def accept_reset(self, seed: Seeds | None, options: Any, fields: Any) -> Any:

@@ -1,7 +1,7 @@
 """A batch of envs: the interface of every backend and wrapper."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self, cast, get_args
 
@@ -146,6 +146,10 @@ class VecEnv:
     def frozen(self) -> Self:
         """Return this stack, over the same states, updating no normalizer and writing no log."""
         return self
+
+    def observed_through(self, fn: Callable[[PyTree], PyTree], space: Space) -> "VecEnv | None":
+        """Return a twin whose lanes apply `fn` as they observe, if no layer reads observations."""
+        return None
 
     def placed(self, placement: Placement) -> Self:
         twin = copy.copy(self)

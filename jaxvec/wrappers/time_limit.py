@@ -1,9 +1,12 @@
 """Ends episodes after a number of steps."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from gymnasium import Space
 
 from jaxvec.core import Request, TimeStep, VecEnv
 from jaxvec.support.arguments import check_count
@@ -25,3 +28,11 @@ class TimeLimit(EpisodeWrapper):
     def on_step(self, memory: jax.Array, ts: TimeStep) -> tuple[jax.Array, TimeStep]:
         steps = memory + 1
         return steps, ts.replace(truncated=ts.truncated | (steps >= self.limit))
+
+    def observed_through(self, fn: Callable[[Any], Any], space: Space) -> VecEnv | None:
+        # A subclass may read the observations.
+        if type(self) is not TimeLimit or (inner := self.env.observed_through(fn, space)) is None:
+            return None
+        twin = copy.copy(self)
+        twin.env, twin.single_observation_space = inner, space
+        return twin

@@ -42,10 +42,14 @@ class TransformObservation(Wrapper):
         return state, self._transform(obs), info
 
     def advance(self, state: Any, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
+        if fused := self._fused():
+            return fused.advance(state, action, active)
         state, ts = self.env.advance(state, action, active)
         return state, ts.replace(obs=self._transform(ts.obs))
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
+        if fused := self._fused():
+            return fused.restart(state, mask, request)
         canvas = request.canvas_for(self, mask)
         state, obs, info = self.env.restart(state, mask, request.replace(canvas=None))
         if canvas is None:
@@ -53,6 +57,10 @@ class TransformObservation(Wrapper):
         update = self.placement.lanewise(partial(update_masked, self._transform_lane))
         canvas.obs = update(mask, obs, canvas.obs)
         return state, canvas.obs, info
+
+    def _fused(self) -> VecEnv | None:
+        """Inside each lane's own step, `fn` saves writing the old observation to memory."""
+        return self.env.observed_through(self._transform_lane, self.single_observation_space)
 
     def _transform(self, obs: Any) -> Any:
         return self.placement.lanewise(partial(map_lanes, self._transform_lane))(obs)

@@ -13,7 +13,7 @@ from kit import Shuffle, play, scan
 
 import jaxvec as jv
 from jaxvec.compiler import sum_lanes, tuned, update_masked
-from jaxvec.compiler.internal import masked
+from jaxvec.compiler.internal import costs
 
 pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.optimized]
 
@@ -35,7 +35,7 @@ def test_gathered_resets_equal_selected_ones(monkeypatch):
         )
 
     gathered = results()
-    monkeypatch.setattr(masked, "CHEAP", np.inf)
+    monkeypatch.setattr(costs, "LISTING", np.inf)
     jax.clear_caches()
     chex.assert_trees_all_equal(gathered, results())
     assert gathered[1][0][0] == gathered[0][0] / 2 > 0
@@ -55,7 +55,7 @@ def test_a_costly_reset_runs_on_a_few_lanes_and_a_cheap_one_in_no_loop():
     assert "while" not in lowered(lambda x: x + 1, 1)
 
 
-@pytest.mark.parametrize("lanes", [1, 7, 8, 9, 300])
+@pytest.mark.parametrize("lanes", [1, 7, 8, 9, 33, 300, 4099])
 def test_update_masked_is_a_select(lanes):
     keys, rng = jax.random.split(jax.random.key(0), lanes), np.random.default_rng(0)
 
@@ -64,7 +64,7 @@ def test_update_masked_is_a_select(lanes):
 
     words, old = jax.random.key_data(keys), jnp.ones((lanes, 3), jnp.uint32)
     update = jax.jit(lambda mask: update_masked(draw, mask, words, old))
-    for share in (0, 0.1, 0.5, 1):
+    for share in (0, 0.1, 0.5, 0.9, 1):
         mask = rng.random(lanes) < share
         np.testing.assert_array_equal(
             update(mask), np.where(mask[:, None], jax.vmap(draw)(words), 1)
@@ -90,6 +90,8 @@ def test_sine_and_cosine_are_right_everywhere(name):
         )
         assert np.abs(quick(x)).max() <= 1
     assert np.isnan(quick(np.array([np.inf, np.nan] * 8, np.float32))).all()
+    assert np.isnan(quick(np.full(16, np.nan, np.float32))).all()
+    np.testing.assert_array_equal(quick(np.zeros(16, np.float32)), exact(0.0))
 
 
 @pytest.mark.parametrize("lanes", [2, 16])

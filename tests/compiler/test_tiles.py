@@ -10,7 +10,7 @@ from jax import lax
 
 import jaxvec as jv
 from jaxvec.compiler import map_lanes
-from jaxvec.compiler.internal.tiles import costs
+from jaxvec.compiler.internal import costs
 
 pytestmark = [pytest.mark.usefixtures("lenient"), pytest.mark.optimized, pytest.mark.tuning]
 

@@ -158,3 +158,23 @@ def test_randomize_draws_fields_for_each_episode():
     np.testing.assert_array_equal(ts.done, np.asarray(ts.final_obs) == drawn)
     np.testing.assert_array_equal(ts.obs_info["params"]["length"][:-1], drawn[1:])
     assert all(len(set(column)) > 1 for column in drawn.T) and set(drawn[0]) == {1, 2, 3, 4}
+
+
+def test_transforms_apply_in_order_and_after_a_time_limit_that_reads_observations(mode):
+    class Halving(jv.TimeLimit):
+        def on_reset(self, obs, request):
+            return super().on_reset(obs / 2, request)
+
+        def on_step(self, memory, ts):
+            return super().on_step(memory, ts.replace(obs=ts.obs / 2))
+
+    def shown(limit, *fns):
+        env = limit(jv.vectorize(jv.make("CartPole-v1").model, 5, autoreset=mode), 3)
+        for fn in fns:
+            env = jv.TransformObservation(env, fn)
+        ts = play(env, 8)[1]
+        return np.array([ts.obs, ts.final_obs])
+
+    for limit in (jv.TimeLimit, Halving):
+        found = shown(limit, lambda obs: obs + 1, jnp.square)
+        np.testing.assert_allclose(found, (shown(limit) + 1) ** 2, 1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxvec.compiler import varying
+from jaxvec.compiler.internal.tiles.arrays import row, set_row
 
 # Fewer flags than this are not worth the time that packing takes to compile.
 MIN_PACKED = 128
@@ -40,14 +41,6 @@ def list_set(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     nothing = jnp.zeros(len(mask), jnp.int32), jnp.int32(0)
     start, nothing = varying.alike((jnp.int32(0), nothing), varying.axes_of(mask))
     return lax.fori_loop(start, start + len(words), visit, nothing)
-
-
-def row(array: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
-
-
-def set_row(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
-    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
 
 
 def _packed(x: jax.Array, parts: int, bits: int, dtype: Any) -> jax.Array:

@@ -14,15 +14,14 @@ from jax.extend import core
 from jax.interpreters import partial_eval as pe
 
 from jaxvec.compiler import varying
-from jaxvec.compiler.internal import kernel
-from jaxvec.compiler.internal.flags import list_set
-from jaxvec.compiler.internal.primitive import bind, expanded, tuned
-from jaxvec.compiler.internal.tiles import admission, costs, loop, plan, program
+from jaxvec.compiler.internal import costs, kernel
+from jaxvec.compiler.internal.primitive import bind, expanded
+from jaxvec.compiler.internal.tiles import admission, loop, plan, program
 from jaxvec.compiler.internal.tiles.arrays import view
 from jaxvec.compiler.internal.tiles.simplify import simplified, with_narrow_outputs
 from jaxvec.compiler.internal.traces import is_hunting_nans, trace, without_empty_inputs
-from jaxvec.compiler.plain import Arrays, fill_blanks
-from jaxvec.support.pytrees import PyTree, select
+from jaxvec.compiler.plain import Arrays
+from jaxvec.support.pytrees import PyTree
 
 
 def map_lanes(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
@@ -43,7 +42,7 @@ def _quicker(lane: "Lane") -> PyTree:
         chosen = plan.for_batch(simple, lane.flags, lane.lanes)
         if costs.favours_tiles(chosen.cycles, simple, lane.flags, lane.lanes, _own_cores()):
             quick = partial(_by_tiles, lane, chosen)
-            return lane.as_results(_bind(lane.mapped, quick, lane.operands, is_hot=True))
+            return lane.as_results(bind_tiled(lane.mapped, quick, lane.operands, is_hot=True))
     slow = {eqn.outvars[0] for eqn in lane.program.eqns if kernel.widens_slowly(eqn)}
     are_slow = program.among(lane.program.outputs, slow)
     return _with_flat_widening(lane, are_slow) if any(are_slow) else None
@@ -68,23 +67,6 @@ def _with_flat_widening(lane: "Lane", are_slow: program.Flags) -> PyTree:
     return lane.as_results(bind(jax.make_jaxpr(lane.mapped)(*lane.operands), lane.operands, quick))
 
 
-def update_in_turn(lane: "Lane", mask: jax.Array, old: PyTree) -> PyTree:
-    """As `update_masked`, taking the masked lanes one at a time."""
-    old = list(compress(jax.tree.leaves(fill_blanks(old, lane.zeros())), lane.kept))
-    inputs = len(lane.operands)
-
-    def everywhere(mask: jax.Array, *rest: jax.Array) -> Arrays:
-        return select(mask, lane.mapped(*rest[:inputs]), list(rest[inputs:]))
-
-    def in_turn(mask: jax.Array, *rest: jax.Array) -> Arrays:
-        lanes, number = tuned(list_set)(mask)
-        return loop.over_listed(
-            simplified(lane.program), lane.flags, lanes, number, rest[:inputs], rest[inputs:]
-        )
-
-    return lane.as_results(_bind(everywhere, in_turn, [mask, *lane.operands, *old], is_hot=False))
-
-
 class Lane:
     """One lane of `vmap(fn)(*args)`, without the empty arrays, which a kernel cannot take."""
 
@@ -95,27 +77,28 @@ class Lane:
         self.lanes, self._avals = len(leaves[0]), closed.out_avals
         self.kept = [aval.size > 0 for aval in self._avals]
         jaxpr, used = pe.dce_jaxpr(closed.jaxpr, self.kept)
-        self._jaxpr = core.ClosedJaxpr(jaxpr, ())
+        self.jaxpr = core.ClosedJaxpr(jaxpr, ())
+        self.has_effects = bool(jaxpr.effects)
         self.operands = list(compress([*shared, *leaves], used))
         self.flags = tuple(compress([False] * len(shared) + [True] * len(leaves), used))
 
     @cached_property
     def program(self) -> program.Program:
-        return program.from_jaxpr(expanded(self._jaxpr))
+        return program.from_jaxpr(expanded(self.jaxpr))
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         # Inside a user's `shard_map`, each loop would have to say which axes its carry varies over.
         shapes = (isinstance(n, int) for x in self.operands for n in jnp.shape(x))
-        return all(shapes) and not self._jaxpr.effects and not varying.axes_of(self.operands)
+        return all(shapes) and not self.has_effects and not varying.axes_of(self.operands)
 
     @property
     def is_admitted(self) -> bool:
         return self.is_plain and admission.admits(self.program)
 
-    def mapped(self, *operands: jax.Array) -> Arrays:
-        axes = tuple(0 if varies else None for varies in self.flags)
-        return jax.vmap(core.jaxpr_as_fun(self._jaxpr), axes, axis_size=self.lanes)(*operands)
+    def mapped(self, *operands: jax.Array, lanes: int | None = None) -> Arrays:
+        axes, size = tuple(0 if varies else None for varies in self.flags), lanes or self.lanes
+        return jax.vmap(core.jaxpr_as_fun(self.jaxpr), axes, axis_size=size)(*operands)
 
     def zeros(self) -> PyTree:
         return self._results.unflatten(map(self._zeros, self._avals))
@@ -130,7 +113,7 @@ class Lane:
         return jnp.zeros((self.lanes, *aval.shape), aval.dtype)
 
 
-def _bind(plain: Any, quick: Any, operands: Arrays, *, is_hot: bool) -> Arrays:
+def bind_tiled(plain: Any, quick: Any, operands: Arrays, *, is_hot: bool) -> Arrays:
     # Under a further `vmap`, the loops' indices would become gathers and scatters.
     jaxpr = jax.make_jaxpr(plain)(*operands)
     return bind(jaxpr, operands, sequential_vmap(quick), is_hot=is_hot, is_tiled=True)

@@ -8,8 +8,8 @@ from jax import lax
 
 from jaxvec.compiler import plain, varying
 from jaxvec.compiler.internal import kernel
-from jaxvec.compiler.internal.flags import row, set_row
 from jaxvec.compiler.internal.primitive import bind
+from jaxvec.compiler.internal.tiles.arrays import row, set_row
 from jaxvec.compiler.plain import Arrays
 
 # A kernel copies the rings, so larger ones are better written in place by a scatter.

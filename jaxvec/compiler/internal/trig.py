@@ -22,7 +22,7 @@ _HEAD = math.floor(math.pi * 2**10) / 2**10
 _MIDDLE = math.floor((math.pi - _HEAD) * 2**22) / 2**22
 _HALF_TURN = (_HEAD, _MIDDLE, math.pi - _HEAD - _MIDDLE)
 # Of x^9, x^7, x^5 and x^3: the minimax fit of the sine up to pi/2, with a relative error of 6e-9.
-_COEFFICIENTS = np.float32([2.6056121e-06, -1.9809531e-04, 8.3330655e-03, -1.6666660e-01])
+_COEFFICIENTS = np.array([2.6056121e-6, -1.9809531e-4, 8.3330655e-3, -1.666666e-1], np.float32)
 
 
 # `lax` functions trace several times quicker than operators do, and this is traced for every env.
@@ -36,7 +36,8 @@ def _polynomial(angle: jax.Array, quarter_turns_ahead: int) -> jax.Array:
         x = lax.sub(x, lax.mul(half_turns, np.float32(piece)))
     square = lax.mul(x, x)
     series = reduce(lambda total, term: lax.add(lax.mul(total, square), term), _COEFFICIENTS)
-    value = lax.clamp(np.float32(-1), lax.add(x, lax.mul(lax.mul(x, square), series)), np.float32(1))
+    value = lax.add(x, lax.mul(lax.mul(x, square), series))
+    value = lax.clamp(np.float32(-1), value, np.float32(1))
     # Adding 1.5 * 2^23 leaves the whole number in the low bits, with no conversion to guard.
     sign = lax.shift_left(_bits(lax.add(flips, np.float32(1.5 * 2**23))), np.int32(31))
     value = lax.bitcast_convert_type(lax.bitwise_xor(_bits(value), sign), np.float32)

@@ -58,6 +58,7 @@ def play(seed, is_tuned):
         lambda env: jv.ActionRepeat(env, 2),
         lambda env: jv.StickyAction(env, 0.5),
         jv.NormalizeReward,
+        jv.FlattenObservation,
     ]
     for wrap in rng.sample(wrappers, rng.choice([0, 0, 1, 2])):
         env = wrap(env)

@@ -2,7 +2,8 @@
 
 import random
 
-from jaxvec.compiler.internal.tiles import costs, plan
+from jaxvec.compiler.internal import costs
+from jaxvec.compiler.internal.tiles import plan
 
 
 def plan_at_random(seed, set_attribute):

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from scipy.sparse import csgraph, csr_array
 
-from jaxvec.compiler.internal.tiles import costs
+from jaxvec.compiler.internal import costs
 from jaxvec.compiler.internal.tiles.arrays import LONG_LOOP
 from jaxvec.compiler.internal.tiles.program import (
     Equation,

@@ -76,7 +76,7 @@ class _Rewriter:
 
     def add(self, eqn: Equation) -> None:
         eqn = eqn.replace(invars=substitute(eqn.invars, self.renamed))
-        eqn = self._masked_product(eqn) or eqn
+        eqn = self._masked_product(eqn) or self._direct_conversion(eqn) or eqn
         if eqn.primitive.name == "cond" and (index := self._known(eqn.invars[0])) is not None:
             opened: list[Equation] = []
             results = inline(eqn.params["branches"][index], eqn.invars[1:], opened, self.constants)
@@ -176,6 +176,14 @@ class _Rewriter:
                 zeros = self._filled(eqn, out, 0)
                 return eqn.replace(primitive=lax.select_n_p, params={}, invars=[flag, zeros, x])
         return None
+
+    def _direct_conversion(self, eqn: Equation) -> Equation | None:
+        """Every dtype holds a flag exactly, so a flag need not pass through another."""
+        if eqn.primitive.name != "convert_element_type":
+            return None
+        maker = self._made_by(eqn.invars[0], "convert_element_type")
+        is_flag = maker and maker.invars[0].aval.dtype == bool
+        return eqn.replace(invars=maker.invars) if maker and is_flag else None
 
     def _fewer_copies(self, eqn: Equation) -> Equation | None:
         """Turn a slice of repeated copies into a broadcast."""

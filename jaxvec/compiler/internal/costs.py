@@ -1,6 +1,7 @@
-"""The cost model: what an operation takes for each lane, in cycles of a CPU with 32-byte vectors.
+"""The cost model, and the choices that it makes: tiles or `vmap`, and which lanes to reset.
 
-It reads only shapes and dtypes, and times nothing, so that a run repeats bit for bit.
+It counts cycles for each lane, on a CPU with 32-byte vectors. It reads only shapes and dtypes, and
+times nothing, so that a run repeats bit for bit.
 """
 
 import math
@@ -8,7 +9,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from jaxvec.compiler.internal.tiles import gathers, reductions, scatters, shapes, sorts
-from jaxvec.compiler.internal.tiles.arrays import LONG_LOOP
+from jaxvec.compiler.internal.tiles.arrays import LONG_LOOP, is_narrow
+from jaxvec.compiler.internal.tiles.interpreter import RULES
 from jaxvec.compiler.internal.tiles.program import (
     CONTROL,
     Equation,
@@ -26,8 +28,8 @@ VECTOR_BYTES = 32
 HASH_ALONE, HASH_IN_VECTOR = 70, 16
 # Moving one entry to a computed place, and a branch, which may be missed.
 INDEXED, BRANCH = 3, 8
-# An entry takes a cycle to transpose, or several in an array so large that it leaves the cache.
-CACHED_ENTRIES, UNCACHED = 2048, 5
+# Transposing an entry, in an array that stays in the cache and in one that does not.
+CACHED_ENTRIES, CACHED, UNCACHED = 2048, 2, 10
 # The turns that a loop of unknown length is taken to make, in one lane and in a tile's slowest.
 TURNS, MOST_TURNS = 4, 8
 
@@ -37,8 +39,18 @@ HASH_MAPPED, LAUNCH, WORK_A_THREAD = 40, 150, 100_000
 # The estimates are rough, and tiles are slower to compile. They must promise this share or less.
 CLEAR_GAIN = 0.8
 
-_FREE = {"broadcast_in_dim", "iota", "random_unwrap", "random_wrap", "reshape", "slice", "squeeze"}
-_FREE |= {"split", "unstack"}
+# Finding a few masked lanes and copying them, for each lane of the batch. A result with no old
+# value must also be zeroed and read back, which outside a kernel takes this for each entry.
+LISTING, BLANK_ENTRY = 4, 2.5
+# One lane in this many is taken to end at a step.
+EPISODE = 64
+# Lanes that take longer than this gain less from a large group than they lose by padding it.
+HEAVY = 300
+
+_FREE = {
+    *("broadcast_in_dim", "iota", "reshape", "slice", "split", "squeeze", "unstack"),
+    *("pvary", "random_unwrap", "random_wrap"),
+}
 
 
 class Cost(NamedTuple):
@@ -59,7 +71,7 @@ def vectors(atom: Any) -> float:
 
 def of_transposing(atom: Any) -> float:
     is_cached = atom.aval.size <= CACHED_ENTRIES
-    return 1 + atom.aval.size * (1 if is_cached else UNCACHED)
+    return 1 + atom.aval.size * (CACHED if is_cached else UNCACHED)
 
 
 def of_program(program: Program, inputs: Flags) -> Cost:
@@ -76,6 +88,30 @@ def favours_tiles(cycles: float, program: Program, inputs: Flags, lanes: int, co
     # Tiles fill a table for each output, and copy into it. That tells once the table is large.
     tables = 4 * sum(vectors(x) for x in program.outputs if x.aval.size > CACHED_ENTRIES // 4)
     return cycles + tables < CLEAR_GAIN * (engine + _under_vmap(program, inputs, lanes, cores))
+
+
+def of_every_lane(program: Program, inputs: Flags) -> float:
+    """Return the cycles to compute a lane and select it. What has no rule counts as endless."""
+    if not all(eqn.primitive.name in RULES.keys() | _FREE for eqn in program.walk()):
+        return math.inf
+    return of_program(program, inputs).across + sum(map(vectors, program.outputs))
+
+
+def favours_select(cycles: float, blank_entries: int) -> bool:
+    """Say whether computing every lane is quicker than finding the masked ones."""
+    return cycles <= LISTING + BLANK_ENTRY * blank_entries
+
+
+def group_size(cycles: float, lanes: int) -> int:
+    """Return how many masked lanes to compute at once: about as many as end at a step."""
+    vector = VECTOR_BYTES // 4
+    least, most = (vector // 2, vector) if cycles > HEAVY else (vector, EPISODE)
+    return min(lanes, max(least, min(most, 1 << (lanes // (2 * EPISODE)).bit_length())))
+
+
+def is_dear_to_copy(array: Any) -> bool:
+    """Say whether a copy of this batch takes longer than listing its lanes."""
+    return array.size * array.dtype.itemsize / VECTOR_BYTES > LISTING * len(array)
 
 
 def _under_vmap(program: Program, inputs: Flags, lanes: int, cores: float) -> float:
@@ -106,8 +142,12 @@ def _of_mapped(eqn: Equation, inputs: Flags) -> float:
         return any(inputs) * math.prod(windows_of(eqn).values) / 2
     if name == "dot_general":
         return cost.across / 2
-    is_scalar = all(atom.aval.size == 1 for atom in eqn.outvars)
-    return cost.across if is_scalar and name in shapes.ELEMENTWISE else cost.in_turn
+    if name not in shapes.ELEMENTWISE:
+        return cost.in_turn
+    (out,) = eqn.outvars
+    if any(inputs) and out.aval.ndim > 1 and is_narrow((*out.aval.shape, 1)):
+        return out.aval.size / 2  # Its innermost loop is too short to be vectorized.
+    return cost.across if out.aval.size == 1 else cost.in_turn
 
 
 def of(eqn: Equation, inputs: Flags) -> Cost:
