@@ -148,7 +148,7 @@ class VecEnv:
         return self
 
     def observed_through(self, fn: Callable[[PyTree], PyTree], space: Space) -> "VecEnv | None":
-        """Return a twin whose lanes apply `fn` as they observe, if no layer reads observations."""
+        # Where no layer reads observations, this is a twin whose lanes apply `fn` as they observe.
         return None
 
     def placed(self, placement: Placement) -> Self:

@@ -142,12 +142,13 @@ def _of_mapped(eqn: Equation, inputs: Flags) -> float:
         return any(inputs) * math.prod(windows_of(eqn).values) / 2
     if name == "dot_general":
         return cost.across / 2
-    if name not in shapes.ELEMENTWISE:
+    if name not in shapes.ELEMENTWISE and name not in shapes.JOINS:
         return cost.in_turn
-    (out,) = eqn.outvars
-    if any(inputs) and out.aval.ndim > 1 and is_narrow((*out.aval.shape, 1)):
-        return out.aval.size / 2  # Its innermost loop is too short to be vectorized.
-    return cost.across if out.aval.size == 1 else cost.in_turn
+    out = eqn.outvars[0].aval
+    # A short innermost loop is not vectorized, and a join in it branches at every entry.
+    if any(inputs) and out.ndim > 1 and is_narrow((*out.shape, 1)):
+        return out.size * (INDEXED if name in shapes.JOINS else 1 / 2)
+    return cost.across if out.size == 1 else cost.in_turn
 
 
 def of(eqn: Equation, inputs: Flags) -> Cost:
