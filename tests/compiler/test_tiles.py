@@ -124,6 +124,20 @@ def test_what_no_rule_covers_is_left_to_vmap():
     np.testing.assert_array_equal(tiled(x), np.sort(x))
 
 
+def test_a_step_behind_a_guard_costs_as_much_as_without_it(monkeypatch):
+    def step(x):
+        return jnp.cumsum(jnp.sort(x))
+
+    def guarded(x):
+        return lax.cond(x[0] < 0, lambda: x, lambda: step(x))
+
+    estimates = []
+    monkeypatch.setattr(costs, "favours_tiles", lambda cycles, *_: estimates.append(cycles))
+    for fn in (step, guarded):
+        map_lanes(fn, jnp.ones((8, 50)))
+    assert estimates[1] >= estimates[0] > 0
+
+
 def test_flags_that_become_floats_are_right_without_tiles(monkeypatch):
     monkeypatch.setattr(costs, "favours_tiles", lambda *_: False)
     flags = np.random.default_rng(0).random((LANES, 4, 7)) < 0.5

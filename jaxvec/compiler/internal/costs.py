@@ -81,6 +81,14 @@ def of_program(program: Program, inputs: Flags) -> Cost:
     return total
 
 
+def of_worst_branch(eqn: Equation, inputs: Flags) -> float:
+    """Return what a branch in turn adds if its dearest way is always taken, as a guard's is."""
+    if eqn.primitive.name != "cond":
+        return 0
+    ways = [of_program(*body).in_turn for body in _bodies(eqn, inputs)]
+    return max(ways) - sum(ways) / len(ways)
+
+
 def favours_tiles(cycles: float, program: Program, inputs: Flags, lanes: int, cores: float) -> bool:
     """Say whether tiles that take `cycles` are clearly quicker than `vmap`."""
     # Around a step that is no kernel, the engine takes a dozen launches of its own.

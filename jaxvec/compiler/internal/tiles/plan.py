@@ -52,6 +52,8 @@ def for_batch(program: Program, inputs: Flags, lanes: int) -> Plan:
         groups = _schedule(eqns, in_turn)
     made = {var for _, eqns in groups for eqn in eqns for var in eqn.outvars}
     varying = program.varying(inputs) | made
+    singly = (eqn for is_in_turn, eqns in groups if is_in_turn for eqn in eqns)
+    cycles += sum(costs.of_worst_branch(eqn, among(eqn.invars, varying)) for eqn in singly)
     return Plan(program, varying, _stages(program, varying, groups), cycles)
 
 
