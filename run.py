@@ -11,8 +11,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 
 PYTEST = "pytest -n auto --dist worksteal"
-LIGHT = f"{PYTEST} --ignore tests/adapters --ignore tests/exports/with_torch"
+APART = "--ignore tests/adapters --ignore tests/gpu_compiler"
+LIGHT = f"{PYTEST} {APART} --ignore tests/exports/with_torch"
 CONTRACT = "tests/core/test_contract.py tests/core/test_episodes.py"
+SETTINGS = ("users", "future", "accelerator")
 UNTUNED = "tests/core tests/exports tests/loops tests/sharding tests/stored"
 QUICK = "-m 'not slow and not tuning' -k 'not random_stacks'"
 API = "python docs/write_api.py"
@@ -21,15 +23,17 @@ DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 # For each task: the extras that it needs, and its commands. Arguments go to the last command.
 TASKS = {
     "train": ("examples", ["python examples/ppo.py"]),
-    "test": ("test,test-torch", [f"{PYTEST} --ignore tests/adapters -m 'not slow'"]),
+    "test": ("test,test-torch", [f"{PYTEST} {APART} -m 'not slow'"]),
     "test-slow": ("test", [f"{LIGHT} -k 'slow or test_compiler or test_platforms'"]),
     "test-settings": (
         "test",
-        [f"{PYTEST} --setting {name} {CONTRACT} {QUICK}" for name in ("users", "future")],
+        [f"{PYTEST} --setting {name} {CONTRACT} {QUICK}" for name in SETTINGS],
     ),
     "test-untuned": ("test,test-torch", [f"{LIGHT} --setting untuned {UNTUNED} {QUICK}"]),
     "fuzz": ("test", ["python tests/compiler/fuzz/fuzz.py"]),
     "test-adapters": ("test-adapters", [f"{PYTEST} tests/adapters"]),
+    "test-h100": ("test-adapters", [f"{PYTEST} tests/gpu_compiler"]),
+    "launches": ("test-adapters", ["python bench launches"]),
     "lint": (
         "lint",
         ["ruff check", "ruff format --check", "mypy", "lint-imports", f"{API} --check", DOCS],
@@ -64,6 +68,9 @@ def main():
     *commands, last = map(shlex.split, lines)
     # Otherwise the first of several processes would take most of a GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if extras == "test-adapters":
+        # That environment has the GPU's compiler, but not the libraries to run on one.
+        os.environ["JAX_PLATFORMS"] = "cpu"
     # Packages are installed without bytecode, and each process would compile them again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:

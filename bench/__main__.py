@@ -20,6 +20,7 @@ ON_REQUEST = [
     "cluster",
     "soak",
     "accelerator",
+    "launches",
 ]
 
 

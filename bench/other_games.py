@@ -16,6 +16,7 @@ GAMES = {
     "gardner_chess": (own.pgx_game, 512),
     "minatar-space_invaders": (own.pgx_game, 4096),
     "Knapsack-v1": (own.jumanji_game, 4096),
+    "animal_shogi": (own.pgx_game, 4096),
 }
 
 

@@ -1,6 +1,7 @@
 """The engine's resets beside select-style autoreset, which resets every lane at every step."""
 
 from functools import partial
+from unittest.mock import patch
 
 import chex
 from subjects import Shuffle, UsersCartPole
@@ -14,11 +15,8 @@ STEPS = 200
 
 def selecting(build):
     """Call `build` while the engine takes every reset for a cheap one, and so selects."""
-    listing, costs.LISTING = costs.LISTING, float("inf")
-    try:
+    with patch.object(costs, "LISTING", float("inf")):
         return build()
-    finally:
-        costs.LISTING = listing
 
 
 def compare(name, env, target):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.wrappers.purerl import LogWrapper
 from pure import IDS, LANES
-from subjects import Screen
+from subjects import Screen, ppo_stack
 from timing import (
     ages,
     compile_timed,
@@ -87,15 +87,16 @@ def frame_stack_cost(lanes):
     return (seconds["stack"] - seconds["bare"]) / seconds["copy"]
 
 
+def compare_ppo_stack(lanes, target):
+    bare = jv.make("Pendulum-v1", lanes)
+    actions = draw_actions(bare, steps_for(lanes))
+    seconds = race({"jaxvec": timed(ppo_stack(bare), actions), "gymnax": gymnax_stack(actions)})
+    verdict(f"PPO stack x{lanes}, times gymnax", seconds["gymnax"] / seconds["jaxvec"], target)
+
+
 def main():
     for lanes in LANES:
-        env = jv.ClipAction(jv.Monitor(bare := jv.make("Pendulum-v1", lanes)))
-        env, actions = (
-            jv.NormalizeReward(jv.NormalizeObservation(env)),
-            draw_actions(bare, steps_for(lanes)),
-        )
-        seconds = race({"jaxvec": timed(env, actions), "gymnax": gymnax_stack(actions)})
-        verdict(f"PPO stack x{lanes}, times gymnax", seconds["gymnax"] / seconds["jaxvec"], 4)
+        compare_ppo_stack(lanes, 4)
 
     costs = {}
     for id in IDS:

@@ -55,6 +55,10 @@ class Screen(jv.Env):
         return state - 1, jnp.full((84, 84), state, jnp.uint8), 0.0, state <= 1, False, {}
 
 
+def ppo_stack(env, history=0):
+    return jv.NormalizeReward(jv.NormalizeObservation(jv.ClipAction(jv.Monitor(env, history))))
+
+
 def make_policy(env):
     """Return a 64x64 MLP. It sees every eighth pixel of an image."""
     space, discrete = env.single_action_space, not env.single_action_space.shape

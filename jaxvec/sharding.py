@@ -19,7 +19,7 @@ from jaxvec.compiler import HostFunction, host_call, tuned, without_empty_inputs
 from jaxvec.core import VecEnv, check_vec_env
 from jaxvec.core.placement import Placement
 from jaxvec.support.arguments import check_names
-from jaxvec.support.pytrees import PyTree, zeros_like
+from jaxvec.support.pytrees import PyTree, select, zeros_like
 
 E = TypeVar("E", bound=VecEnv)
 
@@ -99,6 +99,20 @@ class Spread(Placement):
 
     def lanewise(self, fn: Any) -> Any:
         return self._map(tuned(fn), P(self.axes))
+
+    def over_lanes(
+        self, summarize: Callable[..., Any], merge: Callable[..., Any], rows: PyTree
+    ) -> Any:
+        def gather(x: jax.Array) -> jax.Array:
+            # XLA merges the all-reduces of a step into one, but not its all-gathers.
+            is_own = jnp.arange(self.blocks, dtype=jnp.int32) == lax.axis_index(self.axes)
+            rows = jnp.broadcast_to(x, (self.blocks, *x.shape))
+            return lax.psum(select(is_own, rows, jnp.zeros_like(rows)), self.axes)
+
+        def whole(rows: PyTree) -> PyTree:
+            return merge(jax.tree.map(gather, tuned(summarize)(rows)))
+
+        return self._map(whole, P(self.axes), P())(rows)
 
     def update_if_any(self, fn: Callable[..., PyTree], mask: jax.Array, old: PyTree) -> PyTree:
         return fn(mask, old)  # To skip it, the devices would have to agree.
@@ -193,12 +207,12 @@ class Spread(Placement):
 
         return jax.jit(self.entry(pick), out_shardings=NamedSharding(self.users_mesh, P()))
 
-    def _map(self, fn: Any, in_specs: Any) -> Any:
+    def _map(self, fn: Any, in_specs: Any, out_specs: P | None = None) -> Any:
         return jax.shard_map(
             partial(without_empty_inputs, fn),
             mesh=self._inner_mesh,
             in_specs=in_specs,
-            out_specs=P(self.axes),
+            out_specs=P(self.axes) if out_specs is None else out_specs,
             check_vma=False,
         )
 

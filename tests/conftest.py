@@ -17,10 +17,11 @@ def pytest_addoption(parser):
     parser.addoption("--all-cases", action="store_true", help="also run the variants of each test")
     parser.addoption(
         "--setting",
-        choices=["strict", "users", "untuned", "future"],
+        choices=["strict", "users", "untuned", "future", "accelerator"],
         default="strict",
         help="users: JAX's defaults and large batches. untuned: JAXVEC_TUNING=0. "
-        "future: a JAX with none of the insides that jaxvec uses.",
+        "future: a JAX with none of the insides that jaxvec uses. "
+        "accelerator: a GPU's code, on any device, with large batches.",
     )
 
 
@@ -43,12 +44,16 @@ def pytest_configure(config):
         os.environ["JAXVEC_TUNING"] = "0"
     if setting == "future":
         future_jax.pretend()
+    if setting == "accelerator":
+        from as_accelerator import pretend
+
+        pretend(setattr)
 
 
 @pytest.fixture(scope="session")
 def copies(request):
     """How often the contract suite repeats its lanes. Flags are packed from 128 lanes on."""
-    return 45 if request.config.getoption("setting") == "users" else 1
+    return 45 if request.config.getoption("setting") in ("users", "accelerator") else 1
 
 
 @pytest.fixture(params=["same_step", "next_step", "disabled"])

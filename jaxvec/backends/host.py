@@ -27,6 +27,7 @@ from jaxvec.support.pytrees import (
     is_tracing,
     replace_in_order,
     replace_nodes,
+    select,
     static,
 )
 from jaxvec.workers import gym_api
@@ -48,14 +49,21 @@ _NO_VMAP = (
 
 
 class Turn(Struct):
-    """A host env's state: the number of the call that it expects next, once for each lane."""
+    """A host env's state."""
 
+    # The number of the call that the host expects next, once for each lane.
     number: jax.Array
+    # A step brings back the start of each episode that it began, so autoreset needs no call. These
+    # are the lanes that have one waiting, and the arrays of its observation and info.
+    waiting: jax.Array
+    starts: list[jax.Array]
+    # In next-step mode, the lanes whose episode ended at the last step.
+    due: jax.Array | None
     # A draft's state stands for no real one, so hooks that are given it do not reach the host.
     is_draft: bool = static(False)
 
     def borrow(self, lent: "Turn", loan: Loan) -> "Turn":
-        return Turn(loan.merge(self.number, lent.number))
+        return self.replace(number=loan.merge(self.number, lent.number), is_draft=False)
 
 
 class HostEnv(Backend, VecEnv):
@@ -108,8 +116,8 @@ class HostEnv(Backend, VecEnv):
 
     def start(self, request: Request) -> ResetResult:
         if request.draft:
-            turn, *arrays = self._blank(self.link.reset_results)
-            return Turn(turn, is_draft=True), *self._outcome(arrays)
+            state = self._blank_state()
+            return state.replace(is_draft=True), *self._outcome(state.starts)
         return self.restart(None, jnp.ones(self.num_envs, bool), request)
 
     def advance(self, state: Turn, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
@@ -118,24 +126,33 @@ class HostEnv(Backend, VecEnv):
         if state.is_draft:
             results = self._blank(like)
         else:
-            results = self._cross(Link.step, like, state.number, active, *parts)
-        turn, terminated, truncated, *arrays = results
+            flags = active, state.waiting, *([] if state.due is None else [state.due])
+            method = Link.step if state.due is None else Link.step_and_renew
+            results = self._cross(method, like, state.number, *flags, *parts)
+        turn, waiting, terminated, truncated, *arrays = results
         rest = iter(arrays)
         reward = map_space(lambda *_: next(rest), self.single_reward_space)
         obs, info = self._outcome(rest)
-        return state.replace(number=turn), TimeStep(obs, reward, terminated, truncated, info)
+        state = state.replace(number=turn, waiting=waiting, starts=list(rest))
+        return state, TimeStep(obs, reward, terminated, truncated, info)
+
+    def finish(self, state: Turn, done: jax.Array) -> Turn:
+        return state if state.due is None else state.replace(due=done)
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
         if state and state.is_draft:
             return self.start(request.replace(draft=True))
         if request.auto:
-            like = self.link.reset_results
-            turn, *arrays = self._cross(Link.autoreset, like, state.number, mask, gated=True)
+            like, cut_short = self.link.reset_results, mask & ~state.waiting
+            turn, *arrays = self._cross(Link.autoreset, like, state.number, cut_short, gated=True)
+            arrays = select(cut_short, arrays, state.starts)
         else:
             if not request.every_lane:
                 self.require_lane_control("reset_where")
             turn, *arrays = self._cross_reset(state and state.number, mask, request)
-        return Turn(turn), *self._outcome(arrays)
+        state = state or self._blank_state()
+        waiting, due = jax.tree.map(lambda flags: flags & ~mask, (state.waiting, state.due))
+        return state.replace(number=turn, waiting=waiting, due=due), *self._outcome(arrays)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
         drawn = self.visit(gym_api.picture, check_shown(lanes, self._own_count))
@@ -169,7 +186,7 @@ class HostEnv(Backend, VecEnv):
 
     def renewed(self, state: State) -> State:
         """Make a state that a failed step has left stale good for a reset."""
-        return replace_nodes(state, Turn, lambda _: Turn(jnp.array(self.link.turn)))
+        return replace_nodes(state, Turn, lambda x: x.replace(number=jnp.array(self.link.turn)))
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return tuple(self._reach("get_attr", name))
@@ -200,6 +217,13 @@ class HostEnv(Backend, VecEnv):
 
     def _blank(self, like: Sequence[np.ndarray]) -> list[jax.Array]:
         return [jnp.zeros((self.num_envs, *x.shape[1:]), x.dtype) for x in like]
+
+    def _blank_state(self) -> Turn:
+        (turn, *starts), nobody = (
+            self._blank(self.link.reset_results),
+            jnp.zeros(self.num_envs, bool),
+        )
+        return Turn(turn, nobody, starts, nobody if self.autoreset == "next_step" else None)
 
     def _outcome(self, arrays: Iterable[jax.Array]) -> tuple[Any, dict[str, Any]]:
         rest = iter(arrays)

@@ -185,7 +185,8 @@ class PureEnv(Backend, VecEnv):
 
     def _reset_lane(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> ResetResult:
         stream, fields = inputs
-        state, obs, info = self._call_model(fields, "reset", stream.keys())
+        with jax.named_scope("jaxvec_reset"):  # A profile shows this name.
+            state, obs, info = self._call_model(fields, "reset", stream.keys())
         return strong(state), obs, info
 
     def _step_lane(self, key: jax.Array, fields: Any, old: Any, action: Any) -> Any:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 def step(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
     """Move the lanes that are in an episode, and then do what the env's mode says."""
     check_state(env, state)
+    before_step = state.inner
     awake = every_lane(env.num_envs) if state.idle is None else ~state.idle
     inner, ts, over = advance(env, state.inner, action, env.lineup.playing(state, awake))
     state = state.replace(inner=results.as_state(env, env.finish(inner, ts.done), state.inner))
@@ -30,7 +31,7 @@ def step(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
     renewed = mask = over if env.autoreset == "same_step" else state.idle
     if (joining := env.lineup.joining(state)) is not None:
         mask = renewed | joining
-    state, obs, info = _restart_if_any(env, state, mask, ts.obs)
+    state, obs, info = _restart_if_any(env, state, mask, ts.obs, before_step)
     if joining is not None:
         info = overlay(info, select_shared(renewed, info, ts.info))
     ts = ts.replace(first=env.lineup.playing(state, mask), reset_info=info)
@@ -87,11 +88,13 @@ def restart(env: "VecEnv", state: State, mask: jax.Array, request: Request) -> R
     return state, obs, info
 
 
-def _restart_if_any(env: "VecEnv", state: State, mask: jax.Array, obs: PyTree) -> ResetResult:
+def _restart_if_any(
+    env: "VecEnv", state: State, mask: jax.Array, obs: PyTree, before_step: PyTree = None
+) -> ResetResult:
     def auto(mask: jax.Array, before: tuple[State, PyTree, Any]) -> ResetResult:
         state, last_obs, _ = before
         canvas = Canvas(mask, last_obs)
-        request = Request(state.streams, auto=True, canvas=canvas)
+        request = Request(state.streams, auto=True, canvas=canvas, before_step=before_step)
         state, obs, info = restart(env, state, mask, request)
         return state, canvas.with_new(obs), info
 

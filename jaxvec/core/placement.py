@@ -47,6 +47,12 @@ class Placement:
         """Return `fn`, run on each device's own lanes. Its arrays all have a lane axis."""
         return fn
 
+    def over_lanes(
+        self, summarize: Callable[..., Any], merge: Callable[..., Any], rows: PyTree
+    ) -> Any:
+        """Return `summarize(rows)`. Given stacked summaries of parts, `merge` returns the same."""
+        return summarize(rows)
+
     def update_if_any(self, fn: Callable[..., PyTree], mask: jax.Array, old: PyTree) -> PyTree:
         """Return `fn(mask, old)`, and skip it for an empty mask where that is quicker."""
         return update_if_any(fn, mask, old)

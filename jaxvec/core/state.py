@@ -26,6 +26,8 @@ class Request(Struct):
     # True in a `start` that only builds a state, which a `restart` of every lane then resets.
     draft: bool = static(False)
     canvas: Canvas | None = static(None)
+    # In an autoreset, the state of the whole stack before this step.
+    before_step: PyTree = None
 
     def canvas_for(self, layer: "VecEnv", mask: jax.Array) -> Canvas | None:
         """Return the canvas, if `layer` may write the masked lanes' observations onto it."""

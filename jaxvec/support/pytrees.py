@@ -234,5 +234,10 @@ def children(node: PyTree) -> tuple[list[PyTree], Any]:
 
 def find(tree: PyTree, kind: type[T]) -> T | None:
     """Return the outermost node of type `kind`, if there is one."""
+    return next(iter(find_all(tree, kind)), None)
+
+
+def find_all(tree: PyTree, kind: type[T]) -> list[T]:
+    """Return the nodes of type `kind` that are inside no other."""
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
-    return next((node for node in nodes if isinstance(node, kind)), None)
+    return [node for node in nodes if isinstance(node, kind)]

@@ -57,21 +57,19 @@ class Link:
         self._info_names = InfoNames(runner, plan.info_spaces)
         self._bind(runner.attach(plan))
 
-    def step(self, turn: np.ndarray, active: np.ndarray, *action: np.ndarray) -> list[np.ndarray]:
+    def step(
+        self, turn: np.ndarray, active: np.ndarray, waiting: np.ndarray, *action: np.ndarray
+    ) -> list[np.ndarray]:
         buffers = self.buffers
         self._check_turn(turn)
         self._check_range(action, active)
         self._turns += _ONE
         self.runner.settle()
-        if (
-            self.plan.resets_at_once
-            and 1 in buffers.waiting.tobytes()
-            and active[buffers.waiting].any()
-        ):
+        if self.plan.resets_at_once and 1 in waiting.tobytes() and active[waiting].any():
             raise HostEnvError(
                 "A wrapper cleared `terminated` or `truncated`; it may only set them."
             )
-        buffers.mask[...] = active
+        buffers.mask[...], buffers.waiting[...] = active, waiting
         for target, part, restore in zip(self._actions, action, self._restorers, strict=True):
             target[...] = part
             if restore:
@@ -81,16 +79,26 @@ class Link:
             self._info_names.check(int((active & (buffers.terminated | buffers.truncated)).sum()))
         return self.step_results
 
+    def step_and_renew(
+        self, turn: np.ndarray, active: np.ndarray, waiting: np.ndarray, due: Any, *action: Any
+    ) -> list[np.ndarray]:
+        """In next-step mode, also reset the envs that ended their own episodes at the last step."""
+        results, buffers = self.step(turn, active, waiting, *action), self.buffers
+        if 1 in due.tobytes():
+            own_ends = buffers.terminated | buffers.truncated
+            self._start_episodes(due & own_ends & ~active & ~buffers.waiting, None, None)
+        return results
+
     def autoreset(self, turn: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
+        """Reset the lanes whose episodes a wrapper ended."""
         self._check_turn(turn)
         self._turns += _ONE
-        ended_by_wrapper = mask & ~self.buffers.waiting
-        if not self.runner.controls_lanes and ended_by_wrapper.any():
+        if not self.runner.controls_lanes:
             raise HostEnvError(NO_LANE_CONTROL)
         if self._info_names.unseen:
             own_ends = self.buffers.terminated | self.buffers.truncated
             self._info_names.check(int((mask & ~own_ends).sum()))
-        return self._start_episodes(mask, ended_by_wrapper, None, None)
+        return self._start_episodes(mask, None, None)
 
     def reset(
         self,
@@ -107,7 +115,7 @@ class Link:
         self.runner.settle()
         if seeds is not None:
             self._entropy[mask] = np.stack([seeds, np.zeros_like(seeds)], 1)[mask]
-        return self._start_episodes(mask, mask, None if seeds is None else seeds.tolist(), options)
+        return self._start_episodes(mask, None if seeds is None else seeds.tolist(), options)
 
     def draw_keys(self) -> list[np.ndarray]:
         self._entropy[:, 1] += 1
@@ -141,18 +149,18 @@ class Link:
     def _bind(self, buffers: Buffers) -> None:
         self.buffers = buffers
         self._actions = leaves(self.plan.action_space, buffers.action)
-        outcome = [buffers.terminated, buffers.truncated]
+        outcome = [buffers.waiting, buffers.terminated, buffers.truncated]
         outcome += leaves(self.plan.reward_space, buffers.reward)
-        self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step)]
-        self.reset_results = [self.turn, *self._arrays(buffers.after_reset)]
+        starts = self._arrays(buffers.after_reset)
+        self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step), *starts]
+        self.reset_results = [self.turn, *starts]
 
     def _start_episodes(
-        self, mask: np.ndarray, to_reset: np.ndarray, seeds: Sequence[int] | None, options: Any
+        self, mask: np.ndarray, seeds: Sequence[int] | None, options: Any
     ) -> list[np.ndarray]:
-        if 1 in to_reset.tobytes():
-            self.buffers.mask[...] = to_reset
+        if 1 in mask.tobytes():
+            self.buffers.mask[...] = mask
             self._keep(self.runner.reset(seeds, options, self.infos is not None))
-        self.buffers.waiting[mask] = False
         return self.reset_results
 
     def _has_given(self, turn: np.ndarray) -> bool:

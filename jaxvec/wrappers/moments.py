@@ -1,9 +1,7 @@
 """A running mean and variance that stay exact over long runs."""
 
-import math
 from collections.abc import Callable, Mapping
-from functools import reduce
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,16 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxvec.compiler import run_if, sum_lanes, varying
-from jaxvec.support.pytrees import PyTree, Struct, describe, is_traced, select
+from jaxvec.core.placement import Placement
+from jaxvec.support.pytrees import PyTree, Struct, describe, is_traced
 from jaxvec.support.sums import Sum
+from jaxvec.wrappers.summaries import limit, summarize
 
 NAMES = ("mean", "var", "count")
-
-_MANY_LANES, _FEW_COLUMNS = 32, 4
-
-# The number of lanes, and each array's mean and variance over them.
-Summary = tuple[jax.Array, list[jax.Array], list[jax.Array]]
 
 
 class Moments(Struct):
@@ -46,35 +40,41 @@ class Moments(Struct):
         def center(x: jax.Array, mean: Sum) -> Sum:
             x, pivot = lax.stop_gradient(x.astype(mean.value.dtype)), mean.value
             # An ordinary number is preferred, so that one wild lane cannot shut the others out.
-            for suits in (jnp.isfinite(x), abs(x) < _limit(len(x))):
+            for suits in (jnp.isfinite(x), abs(x) < limit(len(x))):
                 largest = jnp.where(suits, x, jnp.finfo(x.dtype).min).max(0)
                 pivot = jnp.where(suits.any(0) & (self.count.value == 0), largest, pivot)
             return Sum(pivot, mean.error)
 
         return self.replace(mean=jax.tree.map(center, batch, self.mean))
 
-    def including(self, batch: PyTree, mask: Any) -> "Moments":
-        """Merge in the masked lanes that are `countable`, as Chan, Golub and LeVeque (1979) do."""
+    def including(
+        self, batch: PyTree, mask: Any, pivot: PyTree, counted: Any, placement: Placement
+    ) -> "Moments":
+        """Merge in the masked lanes that are `countable`, as Chan, Golub and LeVeque (1979) do.
+
+        They are measured from `pivot`, which is this mean or an earlier one, of `counted` values.
+        """
         if isinstance(self.count, dict):
-            return self._for_each_agent(Moments.including, batch, mask)
+            include = partial(Moments.including, placement=placement)
+            return self._for_each_agent(include, batch, mask, pivot, counted)
         structure: Any
         arrays, structure = jax.tree.flatten(batch)
         if not arrays:
             return self
-        means, variances = map(structure.flatten_up_to, (self.mean, self.var))
-        gaps = [x.astype(m.value.dtype) - m.value[None] for x, m in zip(arrays, means, strict=True)]
-        added, offsets, spreads = _summarize(*lax.stop_gradient((gaps, mask, self.count.value)))
+        means, variances, pivots = map(structure.flatten_up_to, (self.mean, self.var, pivot))
+        gaps = [x.astype(float) - p.value[None] for x, p in zip(arrays, pivots, strict=True)]
+        added, *parts = summarize(*lax.stop_gradient((gaps, mask, counted.value)), placement)
         count = self.count.plus(added)
         total = jnp.where(added > 0, count.value, 1)
         old_share, new_share = self.count.value / total, added / total
 
-        def merge(mean: Sum, var: Sum, offset: jax.Array, spread: jax.Array) -> tuple[Sum, Sum]:
-            shift = offset - mean.error
+        def merge(mean: Sum, var: Sum, pivot: Sum, offset: Any, spread: Any) -> tuple[Sum, Sum]:
+            shift = offset - lax.stop_gradient(mean.value - pivot.value) - mean.error
             # Adding the two parts apart keeps a small variance from drowning in the old one.
             var = var.plus(-new_share * var.value).plus(new_share * (spread + old_share * shift**2))
             return mean.plus(new_share * shift), var
 
-        pairs = list(map(merge, means, variances, offsets, spreads))
+        pairs = list(map(merge, means, variances, pivots, *parts))
         mean, var = (structure.unflatten(part) for part in zip(*pairs, strict=True))
         return Moments(mean, var, count)
 
@@ -83,53 +83,6 @@ class Moments(Struct):
         rows = {agent: [tree[agent] for tree in trees] for agent in self.count}
         new = {agent: change(Moments(*row[:3]), *row[3:]) for agent, row in rows.items()}
         return Moments(*({agent: getattr(x, name) for agent, x in new.items()} for name in NAMES))
-
-
-def countable(batch: PyTree) -> jax.Array:
-    """Say which lanes hold no NaN, and no number so large that a sum of squares could overflow."""
-    flags = [
-        (abs(x.astype(float)) < _limit(len(x))).reshape(len(x), -1) for x in jax.tree.leaves(batch)
-    ]
-    # A few columns are joined sooner than they are reduced.
-    columns = (x.T if x.shape[1] <= _FEW_COLUMNS else [x.all(1)] for x in flags)
-    return reduce(jnp.logical_and, chain(*columns), jnp.ones(len(flags[0]), bool))
-
-
-def _limit(lanes: int) -> float:
-    return math.sqrt(float(np.finfo(jnp.result_type(float)).max) / 8 / lanes)
-
-
-def _summarize(gaps: list[jax.Array], mask: jax.Array, counted: jax.Array) -> Summary:
-    """Summarize the countable lanes' gaps from a mean of `counted` earlier values."""
-
-    def carefully() -> Summary:
-        added, average = _averager(mask & countable(gaps))
-        means = list(map(average, gaps))
-        spreads = [average((x - mean[None]) ** 2) for x, mean in zip(gaps, means, strict=True)]
-        return varying.alike((added, means, spreads), axes)
-
-    def hopefully() -> Summary:
-        """Searching the lanes would take a CPU as long as the sums, which show if it is needed."""
-        added, average = _averager(mask)
-        means, squares = list(map(average, gaps)), [average(x * x) for x in gaps]
-        # The digits that this difference loses matter only while the batch outweighs the past.
-        spreads = [jnp.maximum(x - mean**2, 0) for x, mean in zip(squares, means, strict=True)]
-        is_sound = (counted >= added / 16) & reduce(
-            jnp.logical_and, ((added * x < _limit(len(mask)) ** 2 / 2).all() for x in squares)
-        )
-
-        summary = varying.alike((added, means, spreads), axes)
-        return run_if(~is_sound, lambda _: carefully(), summary)
-
-    axes = varying.axes_of((gaps, mask, counted))
-    if len(mask) < _MANY_LANES:
-        return carefully()
-    return lax.platform_dependent(cpu=hopefully, default=carefully)
-
-
-def _averager(mask: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
-    count = sum_lanes(mask.astype(float))
-    return count, lambda x: sum_lanes(select(mask, x, jnp.zeros_like(x))) / jnp.maximum(count, 1)
 
 
 def check_stats(stats: Any, fresh: Mapping[str, Any]) -> dict[str, Any]:

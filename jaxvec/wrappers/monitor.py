@@ -266,7 +266,12 @@ class Monitor(Wrapper):
             def append() -> History:
                 return old.appended(*self.placement.shortlist(self.history, counted, figures))
 
-            state = state.replace(history=jax.lax.cond(counted.any(), append, lambda: old))
+            def append_if_any() -> History:
+                return jax.lax.cond(counted.any(), append, lambda: old)
+
+            # An accelerator would stand still while the host read the condition.
+            history = jax.lax.platform_dependent(cpu=append_if_any, default=append)
+            state = state.replace(history=history)
         if self.log and not self.is_frozen:
             write = self.placement.lanewise(partial(self._write, self.log))
             state = state.replace(log_token=write(state.log_token, ended, episode))

@@ -15,7 +15,9 @@ from jaxvec.support.layout import map_space
 from jaxvec.support.pytrees import (
     PyTree,
     Struct,
+    describe,
     find,
+    find_all,
     replace_nodes,
     select,
     zero_unless,
@@ -25,7 +27,8 @@ from jaxvec.support.sums import Sum
 from jaxvec.wrappers.agents_as_lanes import Seating
 from jaxvec.wrappers.boxes import map_boxes
 from jaxvec.wrappers.lookup import read_stats
-from jaxvec.wrappers.moments import Moments, check_stats, countable, parts_of
+from jaxvec.wrappers.moments import Moments, check_stats, parts_of
+from jaxvec.wrappers.summaries import countable
 
 EPSILON = 1e-8
 # SB3's prior. Without it, equal first rewards would be divided by a deviation of zero.
@@ -61,10 +64,18 @@ class _Normalizer(Wrapper):
     def finish(self, state: Any, done: jax.Array) -> Any:
         return state.replace(inner=self.env.finish(state.inner, done))
 
-    def _learn(self, moments: Moments, batch: PyTree, lanes: jax.Array, info: Info) -> Moments:
+    def _learn(
+        self,
+        moments: Moments,
+        batch: PyTree,
+        lanes: jax.Array,
+        info: Info,
+        earlier: Moments | None = None,
+    ) -> Moments:
         if self.is_frozen:
             return moments
-        return moments.including(batch, self.lineup.taking_part(lanes, info, batch))
+        mask, earlier = self.lineup.taking_part(lanes, info, batch), earlier or moments
+        return moments.including(batch, mask, earlier.mean, earlier.count, self.placement)
 
 
 class NormalizeObservation(_Normalizer):
@@ -143,8 +154,10 @@ class NormalizeObservation(_Normalizer):
         )
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
-        inner, obs, info = self.env.restart(state.inner, mask, request)
-        moments = self._learn(state.moments, self._boxes(obs), mask, info)
+        # The canvas holds scaled observations, so what was written on it would wait for the sums.
+        inner, obs, info = self.env.restart(state.inner, mask, request.replace(canvas=None))
+        earlier = _before_step(request, state.moments)
+        moments = self._learn(state.moments, self._boxes(obs), mask, info, earlier)
         return state.replace(inner=inner, moments=moments), self._scale(moments, obs), info
 
     def _boxes(self, obs: PyTree) -> PyTree:
@@ -250,6 +263,17 @@ def _by_lane(env: VecEnv, reward: PyTree, ts: TimeStep) -> PyTree:
     if isinstance(env.lineup, Seating) and innermost.lineup is not env.lineup:
         return zero_unless(ts.valid, env.lineup.to_lanes(reward))
     return reward
+
+
+def _before_step(request: Request, moments: Moments) -> Moments | None:
+    """Return what an autoreset's `moments` were before the step, if there is no doubt of it.
+
+    Measured from those, the new episodes need not wait for the step's sums, and can join them.
+    """
+    found = find_all(request.before_step, NormalizeObservationState)
+    if len(found) != 1 or find_all(found[0].inner, NormalizeObservationState):
+        return None
+    return found[0].moments if describe(found[0].moments) == describe(moments) else None
 
 
 def _map_parts(fn: Any, mean: Any, var: Any, obs: Any) -> Any:

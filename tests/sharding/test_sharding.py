@@ -111,8 +111,14 @@ def test_a_step_exchanges_nothing_and_no_device_holds_the_batch(model, tmp_path)
 def test_statistics_exchange_only_a_few_numbers():
     env = jv.Monitor(jv.shard(jv.make("CartPole-v1", 8 * 1001)), history=5)
     sizes, text = collectives(jv.NormalizeReward(jv.NormalizeObservation(env)))
-    assert 0 < max(sizes) <= 3 * 8 * 5
+    assert 0 < max(sizes) <= 8 * (2 * (1 + 4 + 4) + 3)
     assert not re.search(r"[\[,]8008[\],]", text)
+
+
+def test_both_normalizers_share_one_exchange():
+    env = jv.shard(jv.make("CartPole-v1", 8 * 1001))
+    sizes, _ = collectives(jv.NormalizeReward(jv.NormalizeObservation(env)))
+    assert sizes == [8 * (2 * (1 + 4 + 4) + 3)]
 
 
 def test_steps_compile_once():

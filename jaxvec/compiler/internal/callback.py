@@ -13,10 +13,11 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from jaxvec.compiler import plain, varying
+from jaxvec.compiler.internal.parcel import call_packed
 from jaxvec.compiler.plain import HostFunction
 
-# Elsewhere `buffer_callback` hands over device memory, which NumPy cannot read.
-BUFFER_PLATFORMS = {"cpu"}
+# Any other is taken for an accelerator. Tests empty this, to run an accelerator's code on a CPU.
+CPU_PLATFORMS = {"cpu"}
 
 host_call_p = core.Primitive("jaxvec_host_call")
 host_call_p.multiple_results = True
@@ -67,11 +68,14 @@ def _lower(ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, **
             np.asarray(output)[...] = result
 
     call: Callable[..., Any]
-    # XLA aborts when it has to split a buffer callback among devices.
-    if not is_partitioned(ctx) and BUFFER_PLATFORMS.issuperset(ctx.module_context.platforms):
-        call = buffer_callback(fill, results, has_side_effect=True)
-    else:
+    if not CPU_PLATFORMS.issuperset(ctx.module_context.platforms):
+        # There `buffer_callback` hands over device memory, which NumPy cannot read.
+        call = partial(call_packed, fn, results)
+    elif is_partitioned(ctx):
+        # XLA aborts when it has to split a buffer callback among devices.
         call = plain.portable_callback(fn, results)
+    else:
+        call = buffer_callback(fill, results, has_side_effect=True)
     call = partial(plain.call_if_masked, call, results) if gated else call
     return mlir.lower_fun(call, multiple_results=True)(ctx, *args)
 

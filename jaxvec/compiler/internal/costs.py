@@ -1,7 +1,8 @@
 """The cost model, and the choices that it makes: tiles or `vmap`, and which lanes to reset.
 
-It counts cycles for each lane, on a CPU with 32-byte vectors. It reads only shapes and dtypes, and
-times nothing, so that a run repeats bit for bit.
+It counts cycles for each lane, on a CPU with 32-byte vectors. An accelerator is taken to do a
+hundred of those a nanosecond. The model reads only shapes and dtypes, and times nothing, so that a
+run repeats bit for bit.
 """
 
 import math
@@ -46,6 +47,10 @@ LISTING, BLANK_ENTRY = 4, 2.5
 EPISODE = 64
 # Lanes that take longer than this gain less from a large group than they lose by padding it.
 HEAVY = 300
+
+# On an accelerator: the wait while the host reads how many lanes ended, and what each lane loses
+# when its reset is no longer fused with the step. A group is at most this share of the lanes.
+WAIT, UNFUSED, GROUP_SHARE = 3_000_000, 256, 1 / 8
 
 _FREE = {
     *("broadcast_in_dim", "iota", "reshape", "slice", "split", "squeeze", "unstack"),
@@ -115,6 +120,17 @@ def group_size(cycles: float, lanes: int) -> int:
     vector = VECTOR_BYTES // 4
     least, most = (vector // 2, vector) if cycles > HEAVY else (vector, EPISODE)
     return min(lanes, max(least, min(most, 1 << (lanes // (2 * EPISODE)).bit_length())))
+
+
+def accelerator_group(program: Program, inputs: Flags, lanes: int) -> int | None:
+    """Return how many masked lanes an accelerator computes at once, or None for a select."""
+    cycles = of_program(program, inputs).across
+    waits_anyway = any(eqn.primitive.name == "while" for eqn in program.walk())
+    if (cycles - UNFUSED) * lanes < WAIT and not waits_anyway:
+        return None
+    # A second group costs another wait, so the first has room for twice as many as usually end.
+    size = max(2 * lanes / EPISODE, WAIT / max(cycles, 1))
+    return max(1, int(min(size, GROUP_SHARE * lanes)))
 
 
 def is_dear_to_copy(array: Any) -> bool:

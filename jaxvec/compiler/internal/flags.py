@@ -1,5 +1,9 @@
-"""Finds the set flags of a mask quickly. XLA's CPU reductions and loops take one at a time."""
+"""Finds the set flags of a mask quickly.
 
+XLA's CPU reductions and loops take one at a time, and its GPU running total takes many launches.
+"""
+
+import math
 from functools import reduce
 from typing import Any
 
@@ -13,6 +17,8 @@ from jaxvec.compiler.internal.tiles.arrays import row, set_row
 
 # Fewer flags than this are not worth the time that packing takes to compile.
 MIN_PACKED = 128
+# Counting by rows takes n^1.5 additions. Above this, they cost more than the launches they save.
+_MOST_BY_ROWS = 2**15
 
 
 def any_of(flags: jax.Array) -> jax.Array:
@@ -41,6 +47,25 @@ def list_set(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     nothing = jnp.zeros(len(mask), jnp.int32), jnp.int32(0)
     start, nothing = varying.alike((jnp.int32(0), nothing), varying.axes_of(mask))
     return lax.fori_loop(start, start + len(words), visit, nothing)
+
+
+def list_by_rank(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Like `list_set`, for an accelerator."""
+    rank, indices = count_set(mask), jnp.arange(len(mask), dtype=jnp.int32)
+    places = jnp.where(mask, rank - 1, len(mask))
+    return jnp.zeros_like(rank).at[places].set(indices, mode="drop"), rank[-1]
+
+
+def count_set(mask: jax.Array) -> jax.Array:
+    """Return how many flags are set up to each, in two launches of an accelerator."""
+    if len(mask) > _MOST_BY_ROWS:
+        return jnp.cumsum(mask, dtype=jnp.int32)
+    side = math.isqrt(len(mask) - 1) + 1
+    rows = jnp.pad(mask, (0, side**2 - len(mask))).reshape(side, side).astype(jnp.int32)
+    own, place, other = (lax.broadcasted_iota(np.int32, (side,) * 3, axis) for axis in range(3))
+    totals = rows.sum(1, dtype=jnp.int32)[None, None]
+    counts = jnp.where(other < own, totals, 0) + jnp.where(other <= place, rows[:, None], 0)
+    return counts.sum(2, dtype=jnp.int32).ravel()[: len(mask)]
 
 
 def _packed(x: jax.Array, parts: int, bits: int, dtype: Any) -> jax.Array:

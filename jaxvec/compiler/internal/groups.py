@@ -56,23 +56,27 @@ def row_by_row(lane: Lane, mask: jax.Array, inputs: Arrays, old: Arrays, size: i
 
 
 def scattered(lane: Lane, mask: jax.Array, inputs: Arrays, old: Arrays, size: int) -> Arrays:
-    """For code that is no kernel, where copying row by row would cost a launch a row."""
-
-    def in_groups() -> Arrays:
-        lanes, count = tuned(list_set)(mask)
-
-        def do_group(first: jax.Array, new: Arrays) -> Arrays:
-            # The last group is padded with copies of its last lane.
-            rows = lanes[jnp.minimum(first + jnp.arange(size, dtype=jnp.int32), count - 1)]
-            results = _compute(lane, inputs, [x[rows] for x in compress(inputs, lane.flags)], size)
-            return [x.at[rows].set(y) for x, y in zip(new, results, strict=True)]
-
-        return _over_groups(count, size, do_group, old)
-
+    """For CPU code that is no kernel, where copying row by row would cost a launch a row."""
+    in_groups = partial(listed, lane, mask, inputs, old, size, tuned(list_set))
     if kernel.uses(lane.jaxpr.jaxpr, ("while", "scan")):
         return in_groups()  # It is too large to compile twice.
     is_dense = 2 * mask.sum(dtype=int) > len(mask)
     return lax.cond(is_dense, partial(everywhere, lane, mask, inputs, old), in_groups)
+
+
+def listed(
+    lane: Lane, mask: jax.Array, inputs: Arrays, old: Arrays, size: int, find: Callable[..., Any]
+) -> Arrays:
+    """Gather each group of the lanes that `find` lists, and scatter its results."""
+    lanes, count = find(mask)
+
+    def do_group(first: jax.Array, new: Arrays) -> Arrays:
+        # The last group is padded with copies of its last lane.
+        rows = lanes[jnp.minimum(first + jnp.arange(size, dtype=jnp.int32), count - 1)]
+        results = _compute(lane, inputs, [x[rows] for x in compress(inputs, lane.flags)], size)
+        return [x.at[rows].set(y) for x, y in zip(new, results, strict=True)]
+
+    return _over_groups(count, size, do_group, old)
 
 
 def _seems_dense(mask: jax.Array) -> jax.Array:

@@ -113,10 +113,10 @@ class Lane:
         return jnp.zeros((self.lanes, *aval.shape), aval.dtype)
 
 
-def bind_tiled(plain: Any, quick: Any, operands: Arrays, *, is_hot: bool) -> Arrays:
+def bind_tiled(plain: Any, quick: Any, operands: Arrays, **settings: Any) -> Arrays:
     # Under a further `vmap`, the loops' indices would become gathers and scatters.
     jaxpr = jax.make_jaxpr(plain)(*operands)
-    return bind(jaxpr, operands, sequential_vmap(quick), is_hot=is_hot, is_tiled=True)
+    return bind(jaxpr, operands, sequential_vmap(quick), is_tiled=True, **settings)
 
 
 def _own_cores() -> float:

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jaxvec.compiler import varying
 from jaxvec.compiler.internal import costs, groups, kernel
-from jaxvec.compiler.internal.flags import any_of, list_set
+from jaxvec.compiler.internal.flags import any_of, list_by_rank, list_set
 from jaxvec.compiler.internal.lanes import Lane, bind_tiled, map_lanes
 from jaxvec.compiler.internal.primitive import bind, tuned
 from jaxvec.compiler.internal.tiles import loop
@@ -24,7 +24,7 @@ from jaxvec.support.pytrees import PyTree, select
 
 
 def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old: PyTree) -> PyTree:
-    """A CPU runs `fn` on the masked lanes only, unless every lane is quicker."""
+    """Run `fn` on the masked lanes only, unless every lane is quicker."""
     lane = Lane(fn, inputs)
     cycles = math.inf if lane.has_effects else costs.of_every_lane(lane.program, lane.flags)
     in_kernel, given = kernel.may_suit(lane.jaxpr.jaxpr), sum(x.size for x in jax.tree.leaves(old))
@@ -42,12 +42,16 @@ def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old
         count = len(lane.operands)
         return lambda mask, *rest: way(lane, mask, rest[:count], list(rest[count:]), *settings)
 
+    group = not lane.has_effects and costs.accelerator_group(lane.program, lane.flags, lane.lanes)
+    others: Any = {"on_accelerator": flat(groups.listed, group, list_by_rank) if group else None}
     if is_in_turn:
-        results = bind_tiled(flat(groups.everywhere), flat(_in_turn), operands, is_hot=False)
+        results = bind_tiled(
+            flat(groups.everywhere), flat(_in_turn), operands, is_hot=False, **others
+        )
     else:
         plain = jax.make_jaxpr(flat(groups.everywhere))(*operands)
         quick = flat(groups.row_by_row if in_kernel else groups.scattered, size)
-        results = bind(plain, operands, quick, is_hot=False)
+        results = bind(plain, operands, quick, is_hot=False, **others)
     return lane.as_results(results)
 
 

@@ -14,7 +14,16 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters import partial_eval as pe
 
-from jaxvec.compiler.internal import callback, checks, columns, in_place, kernel, threefry, trig
+from jaxvec.compiler.internal import (
+    callback,
+    checks,
+    columns,
+    in_place,
+    kernel,
+    light,
+    threefry,
+    trig,
+)
 from jaxvec.compiler.internal.traces import is_hunting_nans, trace
 
 Flat = Callable[..., Sequence[jax.Array]]
@@ -43,15 +52,17 @@ def bind(
     on_cpu: Flat | None = None,
     is_hot: bool = True,
     is_tiled: bool = False,
+    on_accelerator: Flat | None = None,
 ) -> Any:
-    """Call `jaxpr`. `on_cpu`, if given, computes the same in a way that suits a CPU.
+    """Call `jaxpr`. `on_cpu` and `on_accelerator` compute the same in ways that suit those.
 
     Code that is not hot runs on few lanes, where most rules cost more to compile than they save.
     A tiled `on_cpu` is quick only as a kernel, so it is dropped if it cannot be one.
     """
     if jaxpr.effects and jaxpr.effects != callback.effects():
         return core.jaxpr_as_fun(jaxpr)(*operands)
-    return tuned_p.bind(*operands, jaxpr=jaxpr, on_cpu=on_cpu, is_hot=is_hot, is_tiled=is_tiled)
+    ways = {"on_cpu": on_cpu, "on_accelerator": on_accelerator}
+    return tuned_p.bind(*operands, jaxpr=jaxpr, is_hot=is_hot, is_tiled=is_tiled, **ways)
 
 
 def _run(*args: Any, jaxpr: core.ClosedJaxpr, **rest: Any) -> Any:
@@ -81,9 +92,7 @@ def _jvp(primals: Any, tangents: Any, *, jaxpr: core.ClosedJaxpr, **_: Any) -> A
     ]
 
 
-def _batch(
-    axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, on_cpu: Flat | None, **rest: Any
-) -> Any:
+def _batch(axis: Any, args: Any, dims: Any, *, jaxpr: core.ClosedJaxpr, **rest: Any) -> Any:
     """Map the plain function, and leave unmapped what does not vary, as inlining it would."""
     mapped: list[bool] = []
 
@@ -100,7 +109,8 @@ def _batch(
         return outputs
 
     batched = jax.make_jaxpr(over_batch(plain))(*args)
-    results = bind(batched, args, on_cpu and over_batch(on_cpu), **rest)
+    rest |= {way: over_batch(fn) for way, fn in _ways(rest)}
+    results = bind(batched, args, **rest)
     return results, [0 if varies else None for varies in mapped]
 
 
@@ -109,28 +119,40 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], core.JaxprEqn | No
     eqn = rest[-1]
     if not any(used) and not eqn.effects:
         return [False] * len(eqn.invars), None
-    closed, on_cpu = eqn.params["jaxpr"], eqn.params["on_cpu"]
-    jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, used, instantiate=on_cpu is not None)
-    params = eqn.params | {
-        "jaxpr": core.ClosedJaxpr(jaxpr, closed.consts),
-        "on_cpu": on_cpu and (lambda *args: list(compress(on_cpu(*args), used))),
-    }
+
+    def pruned(fn: Flat) -> Flat:
+        return lambda *args: list(compress(fn(*args), used))
+
+    closed, ways = eqn.params["jaxpr"], {way: pruned(fn) for way, fn in _ways(eqn.params)}
+    jaxpr, needed = pe.dce_jaxpr(closed.jaxpr, used, instantiate=bool(ways))
+    params = eqn.params | ways | {"jaxpr": core.ClosedJaxpr(jaxpr, closed.consts)}
     invars, outvars = list(compress(eqn.invars, needed)), list(compress(eqn.outvars, used))
     return needed, eqn.replace(invars=invars, outvars=outvars, params=params)
 
 
+def _ways(params: dict[str, Any]) -> list[tuple[str, Flat]]:
+    return [(way, params[way]) for way in ("on_cpu", "on_accelerator") if params[way]]
+
+
 def _lower(
-    ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Any, is_hot: bool, is_tiled: bool
+    ctx: Any, *args: Any, jaxpr: core.ClosedJaxpr, on_accelerator: Flat | None, **rest: Any
 ) -> Any:
-    plainly = mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)
+    platforms = set(ctx.platforms or ctx.module_context.platforms)
     # XLA cannot split a kernel, or a loop over lanes, among devices. Both need known sizes.
-    is_on_cpu = tuple(ctx.platforms or ctx.module_context.platforms) == ("cpu",)
-    if (
-        not is_on_cpu
-        or callback.is_partitioned(ctx)
-        or ctx.module_context.shape_poly_state.dim_vars
-    ):
-        return plainly(ctx, *args)
+    is_whole = not (callback.is_partitioned(ctx) or ctx.module_context.shape_poly_state.dim_vars)
+    quick = None
+    if is_whole and platforms <= callback.CPU_PLATFORMS:
+        return _lower_for_cpu(ctx, args, jaxpr, **rest)
+    if is_whole and not platforms & callback.CPU_PLATFORMS:
+        # `light` may have changed which of the operands are said to vary among devices.
+        quick, ctx = on_accelerator or light.rewritten(jaxpr), ctx.replace(avals_in=jaxpr.in_avals)
+    return mlir.lower_fun(quick or core.jaxpr_as_fun(jaxpr))(ctx, *args)
+
+
+def _lower_for_cpu(
+    ctx: Any, args: Any, jaxpr: core.ClosedJaxpr, on_cpu: Any, is_hot: bool, is_tiled: bool
+) -> Any:
+    plainly = mlir.lower_fun(core.jaxpr_as_fun(jaxpr))
     if is_tiled:
         quick = jax.make_jaxpr(on_cpu)(*ctx.avals_in)
         results = kernel.call(_with_quick_rules(ctx.replace(), is_hot), args, quick, any_size=True)

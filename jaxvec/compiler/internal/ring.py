@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxvec.compiler import plain, varying
 from jaxvec.compiler.internal import kernel
+from jaxvec.compiler.internal.flags import count_set
 from jaxvec.compiler.internal.primitive import bind
 from jaxvec.compiler.internal.tiles.arrays import row, set_row
 from jaxvec.compiler.plain import Arrays
@@ -17,16 +18,24 @@ _MAX_COPIED = 4096
 
 
 def append_masked(cursor: jax.Array, rings: Arrays, mask: jax.Array, values: Arrays) -> Any:
-    if len(rings[0]) > _MAX_COPIED or len(mask) > kernel.MAX_ELEMENTS:
-        return plain.append_masked(cursor, rings, mask, values)
     operands, parts = jax.tree.flatten(varying.alike((cursor, rings, mask, values)))
 
     def flat(fn: Any) -> Any:
         return lambda *operands: jax.tree.leaves(fn(*jax.tree.unflatten(parts, operands)))
 
     jaxpr = jax.make_jaxpr(flat(plain.append_masked))(*operands)
-    cursor, *rings = bind(jaxpr, operands, flat(_in_turn))
+    is_small = len(rings[0]) <= _MAX_COPIED and len(mask) <= kernel.MAX_ELEMENTS
+    on_cpu = flat(_in_turn if is_small else plain.append_masked)
+    cursor, *rings = bind(jaxpr, operands, on_cpu, on_accelerator=flat(_at_once))
     return cursor, rings
+
+
+def _at_once(cursor: jax.Array, rings: Arrays, mask: jax.Array, values: Arrays) -> Any:
+    size, rank = len(rings[0]), count_set(mask)
+    # A lane that later ones would overwrite is dropped, with those that are not masked.
+    slots = jnp.where(mask & (rank > rank[-1] - size), (cursor + rank - 1) % size, size)
+    rings = [ring.at[slots].set(x, mode="drop") for ring, x in zip(rings, values, strict=True)]
+    return (cursor + rank[-1]) % size, rings
 
 
 def _in_turn(cursor: jax.Array, rings: Arrays, mask: jax.Array, values: Arrays) -> Any:

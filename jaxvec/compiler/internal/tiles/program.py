@@ -110,6 +110,10 @@ def variables(atoms: Iterable[Any]) -> list[Var]:
     return [atom for atom in atoms if not isinstance(atom, core.Literal)]
 
 
+def read(atoms: Iterable[Any], values: dict[Var, Any]) -> list[Any]:
+    return [value_of(x) if isinstance(x, core.Literal) else values[x] for x in atoms]
+
+
 def value_of(literal: Any) -> np.ndarray:
     return np.asarray(literal.val, literal.aval.dtype)
 
