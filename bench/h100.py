@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -39,6 +40,8 @@ _TARGET = f"""
     dnn_version_info {{ major: 9 minor: 7 }}
 """
 
+_AS_IF_PRESENT = patch("jax.default_backend", lambda: "gpu")
+
 # These launch nothing.
 _FREE = ("bitcast", "constant", "get-tuple-element", "parameter", "tuple")
 # At these the device stands still until the host has read a condition.
@@ -56,14 +59,16 @@ def mesh(count=1):
 def compiled(fn, *args, on=None):
     layout = NamedSharding(mesh() if on is None else on, PartitionSpec())
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=layout), args)
-    return jax.jit(fn).lower(*shapes).compile()
+    with _AS_IF_PRESENT:
+        return jax.jit(fn).lower(*shapes).compile()
 
 
 def rollout_inputs(env, steps=8):
     """Return the shapes of a state, and of the actions for some steps."""
     action = spaces.shapes(env.single_action_space, env.num_envs)
     actions = jax.tree.map(lambda x: jax.ShapeDtypeStruct((steps, *x.shape), x.dtype), action)
-    return jax.eval_shape(env.reset, 0)[0], actions
+    with _AS_IF_PRESENT:
+        return jax.eval_shape(env.reset, 0)[0], actions
 
 
 def rollout(env, on=None):

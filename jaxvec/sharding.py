@@ -54,6 +54,8 @@ def _default_mesh(axis: Any) -> Mesh:
 class Spread(Placement):
     """Consecutive lanes form a block, and each place along `axes` holds one block."""
 
+    sums_are_dear = True
+
     def __init__(
         self, mesh: Mesh, axes: tuple[str, ...], num_envs: int, sizes: frozenset[int]
     ) -> None:

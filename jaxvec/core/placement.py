@@ -19,6 +19,11 @@ class Placement:
     label = ""
     processes = 1
 
+    @property
+    def sums_are_dear(self) -> bool:
+        """Whether each round of sums over the lanes costs launches, or an exchange."""
+        return jax.default_backend() != "cpu"
+
     def resized(self, num_envs: int) -> "Placement":
         """Return the placement of a layer of the same stack that has another number of lanes."""
         return self

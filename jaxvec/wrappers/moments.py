@@ -69,7 +69,9 @@ class Moments(Struct):
         old_share, new_share = self.count.value / total, added / total
 
         def merge(mean: Sum, var: Sum, pivot: Sum, offset: Any, spread: Any) -> tuple[Sum, Sum]:
-            shift = offset - lax.stop_gradient(mean.value - pivot.value) - mean.error
+            if pivot is not mean:
+                offset -= lax.stop_gradient(mean.value - pivot.value)
+            shift = offset - mean.error
             # Adding the two parts apart keeps a small variance from drowning in the old one.
             var = var.plus(-new_share * var.value).plus(new_share * (spread + old_share * shift**2))
             return mean.plus(new_share * shift), var

@@ -154,9 +154,11 @@ class NormalizeObservation(_Normalizer):
         )
 
     def restart(self, state: Any, mask: jax.Array, request: Request) -> ResetResult:
-        # The canvas holds scaled observations, so what was written on it would wait for the sums.
-        inner, obs, info = self.env.restart(state.inner, mask, request.replace(canvas=None))
-        earlier = _before_step(request, state.moments)
+        earlier = _before_step(request, state.moments) if self.placement.sums_are_dear else None
+        if earlier:
+            # The canvas holds scaled observations, so what is written on it waits for the sums.
+            request = request.replace(canvas=None)
+        inner, obs, info = self.env.restart(state.inner, mask, request)
         moments = self._learn(state.moments, self._boxes(obs), mask, info, earlier)
         return state.replace(inner=inner, moments=moments), self._scale(moments, obs), info
 
