@@ -8,7 +8,7 @@ from importlib.metadata import version
 import jax
 import loky
 
-SUITES = ["pure", "policy", "resets", "stacks", "grids", "host", "exports"]
+SUITES = ["pure", "policy", "resets", "stacks", "grids", "host", "handover", "exports"]
 ON_REQUEST = [
     "sizes",
     "interfaces",
@@ -17,6 +17,7 @@ ON_REQUEST = [
     "other_games",
     "dtypes",
     "agents",
+    "atari_games",
     "cluster",
     "soak",
     "accelerator",

@@ -19,8 +19,9 @@ import jaxvec as jv
 # The id, lanes, steps, target against Gymnasium's better vector env, and whether the env is heavy.
 CASES = [
     ("CartPole-v1", 16, 2000, 1.5, False),
-    ("CartPole-v1", 64, 600, 1.5, False),
-    ("HalfCheetah-v5", 16, 400, 1.7, True),
+    ("CartPole-v1", 64, 600, 1.9, False),
+    ("HalfCheetah-v5", 16, 400, 1.9, True),
+    ("Hopper-v5", 16, 200, 1.9, True),
     ("ale_py:ALE/Pong-v5", 16, 100, 1.5, True),
 ]
 

@@ -3,15 +3,19 @@
 The default is a short run. Learning to play takes about ten million steps, and an accelerator.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import ppo
-from atari_env import make_game
 
 import jaxvec as jv
 
+DQN_PROTOCOL = {
+    "episodic_life": True,
+    "reward_clipping": True,
+    "use_fire_reset": True,
+    "noop_max": 30,
+    "repeat_action_probability": 0,
+}
 SETTINGS = ppo.Settings(
     total_steps=20_000,
     num_envs=8,
@@ -54,15 +58,9 @@ class PixelAgent(ppo.Agent):
         return x.reshape(len(x), -1)
 
 
-def make_env(id, num_envs):
-    env = jv.from_gym(partial(make_game, id), num_envs, info_keys=["score", "game_over"])
-    env = jv.FrameStack(jv.ClipReward(env, -1, 1), 4)
-    return jv.Monitor(env, history=100, reward_key="score", done_key="game_over")
-
-
 def main(argv=None):
     arguments = ppo.make_parser(__doc__, SETTINGS, env="ALE/Breakout-v5").parse_args(argv)
-    env = make_env(arguments.env, SETTINGS.num_envs)
+    env = jv.Monitor(jv.from_atari(arguments.env, SETTINGS.num_envs, **DQN_PROTOCOL), history=100)
     return ppo.train_and_report(env, PixelAgent(env, SETTINGS), SETTINGS, arguments)
 
 

@@ -8,6 +8,7 @@ from .adapters.from_navix import from_navix as from_navix
 from .adapters.from_pgx import from_pgx as from_pgx
 from .adapters.from_playground import from_playground as from_playground
 from .adapters.from_xminigrid import from_xminigrid as from_xminigrid
+from .backends.from_atari import from_atari as from_atari
 from .backends.from_gym import from_gym as from_gym
 from .backends.from_pettingzoo import from_pettingzoo as from_pettingzoo
 from .backends.pure import vectorize as vectorize

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxvec.compiler import is_eager
+from jaxvec.compiler import in_order, is_eager
 from jaxvec.core import Autoreset, Backend, Request, ResetResult, State, TimeStep, VecEnv, spaces
 from jaxvec.core.backend import describe_batch
 from jaxvec.core.lending import Loan
@@ -24,6 +24,7 @@ from jaxvec.support.arguments import as_names, check_lanes, check_shown, one_a_l
 from jaxvec.support.layout import check_supported, leaves, map_space, widest
 from jaxvec.support.pytrees import (
     Struct,
+    find_all,
     is_tracing,
     replace_in_order,
     replace_nodes,
@@ -61,6 +62,8 @@ class Turn(Struct):
     due: jax.Array | None
     # A draft's state stands for no real one, so hooks that are given it do not reach the host.
     is_draft: bool = static(False)
+    # Within `send`, a step only begins, and its results are blank.
+    is_sending: bool = static(False)
 
     def borrow(self, lent: "Turn", loan: Loan) -> "Turn":
         return self.replace(number=loan.merge(self.number, lent.number), is_draft=False)
@@ -125,6 +128,9 @@ class HostEnv(Backend, VecEnv):
         parts, like = leaves(self.single_action_space, action), self.link.step_results
         if state.is_draft:
             results = self._blank(like)
+        elif state.is_sending:
+            results = self._cross(Link.send, like[:1], state.number, active, state.waiting, *parts)
+            results += self._blank(like[1:])
         else:
             flags = active, state.waiting, *([] if state.due is None else [state.due])
             method = Link.step if state.due is None else Link.step_and_renew
@@ -135,6 +141,14 @@ class HostEnv(Backend, VecEnv):
         obs, info = self._outcome(rest)
         state = state.replace(number=turn, waiting=waiting, starts=list(rest))
         return state, TimeStep(obs, reward, terminated, truncated, info)
+
+    def begin_step(self, state: State, advance: Callable[[State], Any]) -> State:
+        sent = advance(replace_nodes(state, Turn, lambda turn: turn.replace(is_sending=True)))
+        number = find_all(sent, Turn)[0].number
+        return replace_nodes(state, Turn, lambda turn: turn.replace(number=number))
+
+    def before_recv(self, state: State) -> State:
+        return replace_nodes(state, Turn, lambda turn: turn.replace(number=in_order(turn.number)))
 
     def finish(self, state: Turn, done: jax.Array) -> Turn:
         return state if state.due is None else state.replace(due=done)
@@ -293,6 +307,7 @@ class HostEnv(Backend, VecEnv):
             )
         jax.effects_barrier()
         args = replace_in_order(args, jax.Array, np.array)
+        self.link.serve(Link.await_pending)
         return self.link.serve(lambda link: getattr(link.runner, method)(*args))
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:

@@ -12,7 +12,7 @@ from jaxvec.workers.runner import Runner
 
 
 class ReadyEnv(HostEnv):
-    def __init__(self, runner: ReadyVector, survey: Survey) -> None:
+    def __init__(self, runner: ReadyVector, survey: Survey, name: str = "") -> None:
         def open_lanes(lanes: range) -> Runner:
             if len(lanes) != runner.env.num_envs:
                 raise TypeError(
@@ -21,7 +21,7 @@ class ReadyEnv(HostEnv):
                 )
             return runner
 
-        name, num_envs = type(runner.env).__name__, runner.env.num_envs
+        name, num_envs = name or type(runner.env).__name__, runner.env.num_envs
         super().__init__(name, open_lanes, num_envs, survey, runner.mode)
         self._runner = runner
         self.takes_seeds = not runner.is_envpool
@@ -35,7 +35,7 @@ class ReadyEnv(HostEnv):
 
     def accept_reset(self, seed: Seeds | None, options: Any, fields: Any) -> None:
         super().accept_reset(seed, options, fields)
-        if seed is None or self._runner.has_single_envs:
+        if seed is None or self._runner.takes_lane_seeds:
             return
         if self._runner.is_envpool:
             raise ValueError(

@@ -17,6 +17,7 @@ if TYPE_CHECKING or not IS_TUNED:
         checked,
         fingerprint,
         host_call,
+        in_order,
         is_eager,
         map_lanes,
         reads_first,
@@ -35,6 +36,7 @@ else:
     from jaxvec.compiler.internal.folding import sum_lanes
     from jaxvec.compiler.internal.lanes import map_lanes
     from jaxvec.compiler.internal.masked import reads_first, update_if_any, update_masked
+    from jaxvec.compiler.internal.order import in_order
     from jaxvec.compiler.internal.primitive import tuned
     from jaxvec.compiler.internal.reuse import fingerprint, reuse_loop
     from jaxvec.compiler.internal.ring import append_masked
@@ -49,6 +51,7 @@ __all__ = [
     "depends_on",
     "fingerprint",
     "host_call",
+    "in_order",
     "is_eager",
     "map_lanes",
     "reads_first",

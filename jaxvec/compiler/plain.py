@@ -102,9 +102,15 @@ def host_call(
     guard = custom_vmap(lambda *args: args)
     guard.def_vmap(refuse)
     args = guard(*jax.lax.stop_gradient(args))
-    call = portable_callback(fn, like)
+    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
+    call = partial(io_callback, partial(call_and_copy, fn), types)
     results = call_if_masked(call, like, *args) if gated else call(*args)
     return varying.alike(results, varying.axes_of(args))
+
+
+def in_order(token: jax.Array) -> jax.Array:
+    """Return `token`. What uses it should wait for the code written since it was made."""
+    return token
 
 
 def checked(check: Function, value: jax.Array, *others: jax.Array) -> jax.Array:
@@ -144,11 +150,6 @@ def without_empty_inputs(fn: Function, *args: PyTree) -> PyTree:
 
 def fill_blanks(old: PyTree, zeros: PyTree) -> PyTree:
     return jax.tree.map(lambda x, z: z if x is None else x, old, zeros, is_leaf=lambda x: x is None)
-
-
-def portable_callback(fn: HostFunction, like: Sequence[Any]) -> Function:
-    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
-    return partial(io_callback, partial(call_and_copy, fn), results)
 
 
 def call_and_copy(fn: HostFunction, *args: Any) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from jaxvec.core import results
 from jaxvec.core.checks import check_state
 from jaxvec.core.masks import Canvas, every_lane
 from jaxvec.core.seeds import EPISODE_STRIDE
-from jaxvec.core.state import Request, State
+from jaxvec.core.state import Pending, Request, State
 from jaxvec.core.timestep import ResetResult, TimeStep
 from jaxvec.support.pytrees import PyTree, overlay, select, select_shared, strong, zero_unless
 
@@ -21,8 +21,7 @@ def step(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
     """Move the lanes that are in an episode, and then do what the env's mode says."""
     check_state(env, state)
     before_step = state.inner
-    awake = every_lane(env.num_envs) if state.idle is None else ~state.idle
-    inner, ts, over = advance(env, state.inner, action, env.lineup.playing(state, awake))
+    inner, ts, over = advance(env, state.inner, action, _playing(env, state))
     state = state.replace(inner=results.as_state(env, env.finish(inner, ts.done), state.inner))
 
     if env.autoreset == "disabled":
@@ -38,6 +37,17 @@ def step(env: "VecEnv", state: State, action: PyTree) -> tuple[State, TimeStep]:
     if env.autoreset == "next_step":
         return state.replace(idle=over), _showing(ts, obs)
     return state, ts.replace(obs=obs)
+
+
+def send(env: "VecEnv", state: State, action: PyTree) -> Pending:
+    """Take the action down the stack to the backend. `step` will do so again, and come back up."""
+    check_state(env, state)
+    # A frozen stack writes no log.
+    quiet, active = env.frozen(), _playing(env, state)
+    sent = env.backend.begin_step(
+        state, lambda state: quiet.advance(state.inner, action, active)[0]
+    )
+    return Pending(sent, action)
 
 
 def advance(
@@ -86,6 +96,11 @@ def restart(env: "VecEnv", state: State, mask: jax.Array, request: Request) -> R
         shown = select(mask, obs, last_obs), select_shared(mask, info, last_info)
         state = state.replace(shown=shown)
     return state, obs, info
+
+
+def _playing(env: "VecEnv", state: State) -> jax.Array:
+    awake = every_lane(env.num_envs) if state.idle is None else ~state.idle
+    return env.lineup.playing(state, awake)
 
 
 def _restart_if_any(

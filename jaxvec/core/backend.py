@@ -27,10 +27,24 @@ class Backend:
     run_waits = False
     # True where the env was built from traced values.
     has_traced_fields = False
+    # Where rewards or episodes are not the game's own: the infos that a `Monitor` reads instead.
+    score_key: str | None = None
+    game_over_key: str | None = None
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Call compiled code that uses this env, and raise a host env's error as itself."""
         return fn(*args)
+
+    def begin_step(self, state: State, advance: Callable[[State], Any]) -> State:
+        """Start the work that `advance(state)` asks for, if it can run while the caller goes on.
+
+        Return the state whose step then ends that work.
+        """
+        return state
+
+    def before_recv(self, state: State) -> State:
+        """Return the state that `begin_step` gave, once the caller's own work has been done."""
+        return state
 
     def check_usable(self) -> None:
         """Refuse a call at its start, where JAX itself might hang."""
@@ -53,8 +67,8 @@ class Backend:
         """Refuse `user`, which ends, repeats or restarts single lanes, if the backend cannot."""
         if not self.controls_lanes:
             raise TypeError(
-                f"{user} needs control of single lanes, which a ready vector env does not give. "
-                "Pass from_gym an id or a factory instead."
+                f"{user} needs control of single lanes, which from_atari and a ready vector env do "
+                "not give. Pass from_gym an id or a factory instead."
             )
 
     @property

@@ -8,7 +8,7 @@ import jax
 
 from jaxvec.compiler import is_eager
 from jaxvec.core import autoreset, bounds, resets, sampling, seeds
-from jaxvec.core.state import State
+from jaxvec.core.state import Pending, State
 from jaxvec.core.timestep import TimeStep
 from jaxvec.support.pytrees import PyTree
 
@@ -22,6 +22,7 @@ class Compiled:
         self._run = env.backend.run
         self._step = jax.jit(placement.entry(step, tune=True))
         self._eager_step = jax.jit(placement.eager_entry(step, waited_for=env.backend.run_waits))
+        self._send = jax.jit(placement.entry(partial(autoreset.send, env)))
         self.reset = self._resetter(partial(resets.reset, env, self._step))
         self.reset_where = self._resetter(partial(resets.reset_where, env))
         self.sample_action = jax.jit(placement.entry(partial(_sample_action, env), tune=True))
@@ -31,6 +32,9 @@ class Compiled:
 
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
         return self._run(self._eager_step if is_eager() else self._step, state, action)
+
+    def send(self, state: State, action: PyTree) -> Pending:
+        return self._run(self._send, state, action)
 
     def _resetter(self, reset: Callable[..., Any]) -> Callable[..., tuple[State, TimeStep]]:
         env = self._env

@@ -59,3 +59,10 @@ class State(Struct):
     def batch_shape(self) -> tuple[int, ...]:
         """The leading axes that `vmap` or `scan` has added, if any."""
         return self.streams.low.shape[:-1]
+
+
+class Pending(Struct):
+    """A step that `send` has begun. Pass it to `recv` as it is."""
+
+    state: State
+    action: PyTree

@@ -20,7 +20,7 @@ from jaxvec.core.env import Env
 from jaxvec.core.lineup import Agent, Lineup
 from jaxvec.core.placement import Placement
 from jaxvec.core.seeds import Seed
-from jaxvec.core.state import Request, State
+from jaxvec.core.state import Pending, Request, State
 from jaxvec.core.timestep import ResetResult, TimeStep
 from jaxvec.support.arguments import check_choice, check_count, check_mask
 from jaxvec.support.doors import way_in
@@ -101,6 +101,18 @@ class VecEnv:
         check_argument("state", state, State)
         action = spaces.as_action(self.single_action_space, action, self.num_envs)
         return self._compiled.step(state, action)
+
+    def send(self, state: State, action: PyTree) -> Pending:
+        """Begin a step. Host envs take it while the caller goes on, until `recv`."""
+        check_argument("state", state, State)
+        action = spaces.as_action(self.single_action_space, action, self.num_envs)
+        return self._compiled.send(state, action)
+
+    def recv(self, pending: Pending) -> tuple[State, TimeStep]:
+        """End the step that `send` began, and return what `step` would have."""
+        if not isinstance(pending, Pending):
+            raise TypeError(f"recv takes what send returned, got {type(pending).__name__}.")
+        return self._compiled.step(self.backend.before_recv(pending.state), pending.action)
 
     def reset_where(
         self,

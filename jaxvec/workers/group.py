@@ -17,7 +17,7 @@ from jaxvec.support.layout import is_one_number, widest
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import Buffers, Plan, split_actions
 from jaxvec.workers.parallel_game import GameInfo, ParallelGame
-from jaxvec.workers.runner import Factory, Infos, LaneSpaces
+from jaxvec.workers.runner import Factory, Infos, LaneSpaces, Runner
 
 _IMMUTABLE = (float, int, str, np.number, np.bool_)
 
@@ -29,7 +29,7 @@ class EachLane:
     options: Sequence[Any]
 
 
-class Group:
+class Group(Runner):
     controls_lanes = True
 
     def __init__(self, factories: Sequence[Factory], first: int = 0, busy: Any = None) -> None:
@@ -110,13 +110,13 @@ class Group:
                 terminations[lane], truncations[lane] = terminated, truncated
                 if plan.info_spaces:
                     buffers.after_step.write_info(lane, gym_api.as_info(info))
-                if infos:
+                if infos and (type(info) is not dict or info):
                     infos[0][lane] = _copied(info)
                 if (terminated or truncated) and plan.resets_at_once:
                     self._reset_lane(lane, None, None, infos)
         except Exception as error:
             raise failure(f"lane {busy[0]}", "in a step", error) from error
-        return infos
+        return infos if infos and any(infos) else None
 
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
         infos: Infos | None = ({}, {}) if keep_infos else None
@@ -183,7 +183,7 @@ class Group:
         if self.buffers.plan.info_spaces:
             self.buffers.after_reset.write_info(lane, gym_api.as_info(info))
         self.buffers.waiting[lane] = True
-        if infos:
+        if infos and (type(info) is not dict or info):
             infos[1][lane] = _copied(info)
 
     def _attribute(self, lane: int, name: str) -> Any:

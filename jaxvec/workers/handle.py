@@ -1,19 +1,18 @@
 """Starts one worker process, and sees it to its end."""
 
-import mmap
 import os
 import secrets
-import select
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import IO
+from typing import NamedTuple
 
+from jaxvec.workers import board
 from jaxvec.workers.leftovers import MARK, end_leftovers
-from jaxvec.workers.worker import CLOSE_FAILED, CLOSED, CLOSING, EXIT_SECONDS, OPEN, SLOT_BYTES
+from jaxvec.workers.worker import CLOSE_FAILED, CLOSED, CLOSING, EXIT_SECONDS, OPEN
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -22,37 +21,44 @@ _THREAD_LIMITS = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
+_PROGRAM = "from jaxvec.workers.worker import main; main()"
 _POLL_SECONDS = 0.1
+
+
+class Setup(NamedTuple):
+    """What all the workers of a pool are started with."""
+
+    workers: int
+    cores: int
+    timeout: float
+    memory_fd: int
+    bells: board.Bells
 
 
 class Handle:
     """The pool's end of one worker."""
 
-    def __init__(
-        self, index: int, lanes: range, memory: IO[bytes], threads: int, spins: bool, timeout: float
-    ) -> None:
-        self.lanes, self.spins = lanes, spins
+    def __init__(self, index: int, lanes: range, setup: Setup) -> None:
+        self.lanes = lanes
         # What went wrong as it closed. How far it was last seen to be, and since when.
         self.problem = ""
         self._progress: tuple[int, ...] = ()
         self._since = 0.0
-        self.busy = memoryview(mmap.mmap(memory.fileno(), 0))[index * SLOT_BYTES :].cast("q")
+        self.busy = board.progress_of(setup.memory_fd, index)
         self.busy[0] = lanes.start
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
-        self.fd = self.connection.fileno()
-        self.poller = select.poll()
-        self.poller.register(self.fd, select.POLLIN)
+        threads, spins = max(1, setup.cores // setup.workers), setup.workers <= setup.cores
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
         environment[MARK] = self._mark = secrets.token_hex(8)
         environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-        fds = (theirs.fileno(), memory.fileno())
+        fds = (theirs.fileno(), setup.memory_fd, *setup.bells)
+        numbers = (index, setup.workers, os.getpid(), int(spins), *fds, setup.timeout)
         with theirs:
             # A fresh interpreter neither forks JAX's threads nor runs the user's script again.
             # In a session of its own, it does not get the terminal's Ctrl-C.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from jaxvec.workers.worker import main; main()"]
-                + [str(number) for number in (*fds, index, os.getpid(), int(spins), timeout)],
+                [sys.executable, "-P", "-c", _PROGRAM, *map(str, numbers)],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
@@ -62,7 +68,7 @@ class Handle:
     def hang_up(self) -> None:
         """Tell the worker to close its envs and exit."""
         # Unlike closing, this also ends the copies that forked children hold.
-        with suppress(OSError), socket.socket(fileno=os.dup(self.fd)) as end:
+        with suppress(OSError), socket.socket(fileno=os.dup(self.connection.fileno())) as end:
             end.shutdown(socket.SHUT_RDWR)
         self.connection.close()
 

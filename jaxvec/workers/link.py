@@ -5,6 +5,7 @@ import secrets
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from jaxvec.workers.runner import NO_LANE_CONTROL, Infos, Runner
 _STALE = (
     "This state is stale: a host env has one real state, and it has been stepped or reset since "
     "(or the state is another env's). Use the state that the latest call returned, or reset(). "
+    "After send(), the next call must be one recv() of its result. "
     "Inside one compiled function, reset an env that is already in use with `state=`. "
     "Under jax_debug_nans, a NaN also causes this, because JAX then runs the function again."
 )
@@ -38,6 +40,9 @@ class Link:
         self.failure: BaseException | None = None
         # Set this to `({}, {})` to collect the envs' whole infos there.
         self.infos: Infos | None = None
+        # The call that ends a step which was sent, and the turn that it was sent at.
+        self._pending: Callable[[], Infos | None] | None = None
+        self._sent_from = b""
         # For each lane, its latest seed and how many keys have been drawn since.
         self._entropy = np.random.default_rng().integers(2**32, size=(lanes, 2), dtype=np.uint32)
 
@@ -57,26 +62,32 @@ class Link:
         self._info_names = InfoNames(runner, plan.info_spaces)
         self._bind(runner.attach(plan))
 
+    def send(
+        self, turn: np.ndarray, active: np.ndarray, waiting: np.ndarray, *action: np.ndarray
+    ) -> list[np.ndarray]:
+        """Begin the step that the next call of `step` will end."""
+        self._check_turn(turn)
+        # A wrapper may take several steps, of which only the first can begin now.
+        if self._pending is None:
+            self._lay_out(active, waiting, action)
+            self._pending = self.runner.begin_step(self.infos is not None)
+            self._sent_from = turn.tobytes()
+        return [self.turn]
+
     def step(
         self, turn: np.ndarray, active: np.ndarray, waiting: np.ndarray, *action: np.ndarray
     ) -> list[np.ndarray]:
-        buffers = self.buffers
         self._check_turn(turn)
-        self._check_range(action, active)
-        self._turns += _ONE
-        self.runner.settle()
-        if self.plan.resets_at_once and 1 in waiting.tobytes() and active[waiting].any():
-            raise HostEnvError(
-                "A wrapper cleared `terminated` or `truncated`; it may only set them."
-            )
-        buffers.mask[...], buffers.waiting[...] = active, waiting
-        for target, part, restore in zip(self._actions, action, self._restorers, strict=True):
-            target[...] = part
-            if restore:
-                restore(target)
-        self._keep(self.runner.step(self.infos is not None))
+        if end := self._pending:
+            self._pending = None
+            self._turns += _ONE
+            self._keep(end())
+        else:
+            self._lay_out(active, waiting, action)
+            self._keep(self.runner.step(self.infos is not None))
         if self._info_names.unseen:
-            self._info_names.check(int((active & (buffers.terminated | buffers.truncated)).sum()))
+            ended = self.buffers.terminated | self.buffers.truncated
+            self._info_names.check(int((active & ended).sum()))
         return self.step_results
 
     def step_and_renew(
@@ -109,13 +120,25 @@ class Link:
         every_lane: bool,
     ) -> list[np.ndarray]:
         # A reset of every lane takes another env's state too, for its statistics.
-        if turn is not None and (not every_lane or self._has_given(turn)):
+        if turn is not None and (not every_lane or self._is_spent(turn)):
             self._check_turn(turn)
         self._turns += _ONE
+        self.await_pending()
+        self._pending = None
         self.runner.settle()
         if seeds is not None:
             self._entropy[mask] = np.stack([seeds, np.zeros_like(seeds)], 1)[mask]
         return self._start_episodes(mask, None if seeds is None else seeds.tolist(), options)
+
+    def await_pending(self) -> None:
+        """Let a step that was sent come to its end, and keep its outcome for `step`."""
+        if end := self._pending:
+            outcome: Future[Infos | None] = Future()
+            try:
+                outcome.set_result(end())
+            except HostEnvError as error:
+                outcome.set_exception(error)
+            self._pending = outcome.result
 
     def draw_keys(self) -> list[np.ndarray]:
         self._entropy[:, 1] += 1
@@ -155,6 +178,21 @@ class Link:
         self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step), *starts]
         self.reset_results = [self.turn, *starts]
 
+    def _lay_out(self, active: np.ndarray, waiting: np.ndarray, action: Sequence[Any]) -> None:
+        """Use up the turn, and fill the buffers for a step."""
+        self._check_range(action, active)
+        self._turns += _ONE
+        self.runner.settle()
+        if self.plan.resets_at_once and _flags_as_int(waiting) & _flags_as_int(active):
+            raise HostEnvError(
+                "A wrapper cleared `terminated` or `truncated`; it may only set them."
+            )
+        self.buffers.mask[...], self.buffers.waiting[...] = active, waiting
+        for target, part, restore in zip(self._actions, action, self._restorers, strict=True):
+            target[...] = part
+            if restore:
+                restore(target)
+
     def _start_episodes(
         self, mask: np.ndarray, seeds: Sequence[int] | None, options: Any
     ) -> list[np.ndarray]:
@@ -163,7 +201,10 @@ class Link:
             self._keep(self.runner.reset(seeds, options, self.infos is not None))
         return self.reset_results
 
-    def _has_given(self, turn: np.ndarray) -> bool:
+    def _is_spent(self, turn: np.ndarray) -> bool:
+        """Say whether this env gave `turn` out, unless a pending step, to be dropped, took it."""
+        if self._pending and turn.tobytes() == self._sent_from:
+            return False
         number = np.frombuffer(turn.tobytes(), np.uint64)[0]
         return bool(self._first_turn <= number <= self._turns[0, 0])
 
@@ -181,6 +222,11 @@ class Link:
         for name, space in self.plan.info_spaces.items():
             arrays += [*leaves(space, observed.info[name]), observed.info[f"_{name}"]]
         return arrays
+
+
+def _flags_as_int(flags: np.ndarray) -> int:
+    """On a few flags, Python's `&` is several times quicker than NumPy's."""
+    return int.from_bytes(flags.tobytes())
 
 
 def _close(runner: Runner, owner: int) -> None:

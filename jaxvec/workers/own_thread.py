@@ -7,12 +7,15 @@ with an OpenGL context or a SQLite connection, say.
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from jaxvec.workers.buffers import Buffers, Plan
 from jaxvec.workers.group import Group
 from jaxvec.workers.runner import Factory, Infos, LaneSpaces
+
+Reply = SimpleQueue[tuple[Any, BaseException | None]]
 
 
 class OwnThread:
@@ -54,6 +57,9 @@ class OwnThread:
     def step(self, keep_infos: bool) -> Infos | None:
         return self._run(self.group.step, keep_infos)
 
+    def begin_step(self, keep_infos: bool) -> Callable[[], Infos | None]:
+        return self._begin(self.group.step, keep_infos)
+
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
         return self._run(self.group.reset, seeds, options, keep_infos)
 
@@ -76,9 +82,15 @@ class OwnThread:
         # The garbage collector may close the envs from their own thread.
         if threading.current_thread() is self._thread:
             return fn(*args)
-        reply: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        return self._begin(fn, *args)()
+
+    def _begin(self, fn: Callable[..., Any], *args: Any) -> Callable[[], Any]:
+        reply: Reply = SimpleQueue()
         self._was_interrupted = True
         self._jobs.put((reply, fn, args))
+        return partial(self._end, reply)
+
+    def _end(self, reply: Reply) -> Any:
         result, error = reply.get()
         self._was_interrupted = False
         if error is not None:

@@ -6,19 +6,18 @@ import pickle
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, pairwise
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import cloudpickle
 
 from jaxvec.errors import HostEnvError
 from jaxvec.support.memory import check_room
-from jaxvec.workers import gym_api, interrupts
+from jaxvec.workers import board, gym_api, interrupts
 from jaxvec.workers.buffers import Buffers, Plan
-from jaxvec.workers.handle import Handle
+from jaxvec.workers.handle import Handle, Setup
 from jaxvec.workers.runner import Factory, Infos, LaneSpaces
-from jaxvec.workers.worker import DONE, MESSAGE, SLOT_BYTES, STEP, spin
 
 HAS_WORKERS = os.name == "posix"
 
@@ -36,23 +35,21 @@ class Pool:
         self, factories: Sequence[Factory], workers: int, cores: int, timeout: float
     ) -> None:
         self._memory = _anonymous_file()
-        self._header = workers * SLOT_BYTES
+        self._header = board.size_for(workers)
         self._memory.truncate(self._header)
         self._handles: list[Handle] = []
-        # The workers that owe a reply, by file descriptor.
-        self._owing: dict[int, Handle] = {}
+        self._board = board.PoolSide(self._memory.fileno(), workers, spins=workers <= cores)
+        # Whether there may be an order whose replies have not been collected.
+        self._is_owed = False
         self._broken: str | None = None
         self._timeout = max(timeout, _MIN_START_SECONDS)
         bounds = [len(factories) * i // workers for i in range(workers + 1)]
         try:
-            shares = [(a, b, _pickled("build", factories[a:b], a)) for a, b in pairwise(bounds)]
-            for index, (first, end, _) in enumerate(shares):
-                # Only a worker with a core to itself stays awake; the caller needs one too.
-                spins = workers < cores or (workers == cores and index > 0)
-                threads = max(1, cores // workers)
-                lanes = range(first, end)
-                self._handles.append(Handle(index, lanes, self._memory, threads, spins, timeout))
-            self._exchange([(h, share[2]) for h, share in zip(self._handles, shares, strict=True)])
+            shares = [_pickled("build", factories[a:b], a) for a, b in pairwise(bounds)]
+            setup = Setup(workers, cores, timeout, self._memory.fileno(), self._board.workers_bells)
+            for index, (first, end) in enumerate(pairwise(bounds)):
+                self._handles.append(Handle(index, range(first, end), setup))
+            self._exchange(shares)
         except BaseException:
             self._stop()
             raise
@@ -65,7 +62,8 @@ class Pool:
         return gym_api.longest(self._ask("time_limit"))
 
     def ask_spare(self, factory: Factory, fn: Callable[[Any], Any]) -> Any:
-        return self._exchange([(self._handles[0], _pickled("ask_spare", factory, fn))])[0]
+        others = [_pickled("settle")] * (len(self._handles) - 1)
+        return self._exchange([_pickled("ask_spare", factory, fn), *others])[0]
 
     def attach(self, plan: Plan) -> Buffers:
         size = self._header + plan.nbytes
@@ -73,8 +71,7 @@ class Pool:
         self._memory.truncate(size)
         self._ask("attach", plan, self._header)
         memory = memoryview(mmap.mmap(self._memory.fileno(), 0))[self._header :]
-        self._buffers = Buffers(plan, memory)
-        return self._buffers
+        return Buffers(plan, memory)
 
     def info_names(self) -> dict[str, bool]:
         return dict(chain(*(names.items() for names in self._ask("info_names"))))
@@ -82,14 +79,19 @@ class Pool:
     def settle(self) -> None:
         if self._broken:
             raise HostEnvError(f"This env can no longer be used; make a new one. {self._broken}")
-        if self._owing:
+        if self._is_owed:
             self._collect()
 
     def step(self, keep_infos: bool) -> Infos | None:
-        return self._run_masked(_pickled("step", True) if keep_infos else None)
+        return self.begin_step(keep_infos)()
+
+    def begin_step(self, keep_infos: bool) -> Callable[[], Infos | None]:
+        self._is_owed = True
+        self._board.post(board.STEP_WITH_INFOS if keep_infos else board.STEP)
+        return self._end_step
 
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
-        return self._run_masked(_pickled("reset", seeds, options, keep_infos))
+        return _joined(self._ask("reset", seeds, options, keep_infos))
 
     def call(self, name: Any, args: Any, kwargs: Any, lanes: Sequence[int]) -> list[Any]:
         return list(chain(*self._ask("call", name, args, kwargs, lanes)))
@@ -119,96 +121,69 @@ class Pool:
             for handle in handles:
                 if handle.process.returncode is None:
                     handle.kill()
-            self._owing.clear()
+            self._is_owed = False
             self._memory.close()
-            vars(self).pop("_buffers", None)
-
-    def _run_masked(self, message: bytes | None) -> Infos | None:
-        mask = self._buffers.mask.tobytes()
-        needed = [h for h in self._handles if 1 in mask[h.lanes.start : h.lanes.stop]]
-        parts = [part for part in self._exchange([(h, message) for h in needed]) if part]
-        if not parts:
-            return None
-        stepped, started = (
-            {k: v for d in side for k, v in d.items()} for side in zip(*parts, strict=True)
-        )
-        return stepped, started
+            if side := vars(self).pop("_board", None):
+                side.close()
 
     def _ask(self, method: str, *args: Any) -> list[Any]:
-        self.settle()
-        message = _pickled(method, *args)
-        return self._exchange([(handle, message) for handle in self._handles])
+        return self._exchange([_pickled(method, *args)] * len(self._handles))
 
-    def _exchange(self, commands: Sequence[tuple[Handle, bytes | None]]) -> list[Any]:
-        """Send each worker its message (`None` is a step), and return their results in order."""
-        # The first worker may take this core at once, so it is told last.
-        for handle, message in reversed(commands):
+    def _exchange(self, messages: Sequence[bytes]) -> list[Any]:
+        """Send each worker its message, and return their results in order."""
+        self.settle()
+        self._broken, self._is_owed = "It was interrupted while it sent a command.", True
+        self._board.post(board.MESSAGE)
+        for handle, message in zip(self._handles, messages, strict=True):
             try:
-                self._send(handle, message)
+                handle.connection.send_bytes(message)
             except ConnectionError:
                 self._lose(handle)
-        replies = self._collect()
-        return [_result(replies.get(handle.fd), handle) for handle, _ in commands]
+        self._broken = None
+        return list(map(_result, self._collect() or [None] * len(messages), self._handles))
 
-    def _collect(self) -> dict[int, bytes]:
-        replies = {}
+    def _end_step(self) -> Infos | None:
+        replies = self._collect()
+        return _joined(map(_result, replies, self._handles)) if replies else None
+
+    def _collect(self) -> list[bytes | None]:
+        """Wait for the workers. Return their replies, unless none has any."""
         # For each worker, the lane that it was last seen running, and since when.
-        seen: dict[int, tuple[int, float]] = {}
-        # The workers that share this core come first, so that no other's reply disturbs them.
-        for handle in self._handles:
-            if handle.fd not in self._owing:
-                continue
-            if handle.spins:
-                spin(handle.poller)
-            while not handle.poller.poll(_POLL_MILLISECONDS):
-                interrupts.check()
-                self._watch(seen)
-            if (reply := self._receive(handle)) is not None:
-                replies[handle.fd] = reply
+        seen: dict[Handle, tuple[int, float]] = {}
+        while not self._board.wait(_POLL_MILLISECONDS):
+            interrupts.check()
+            self._watch(seen)
+        states = self._board.states()
+        if board.REPLIED not in states:
+            self._is_owed = False
+            return []
+        self._broken = "It was interrupted while it read a reply."
+        replies = list(map(self._receive, self._handles, states))
+        self._broken, self._is_owed = None, False
         return replies
 
-    def _send(self, handle: Handle, message: bytes | None) -> None:
-        """A Ctrl-C is raised just after a call, so `finally` records that call without a gap."""
-        if message is not None:
-            self._broken = "It was interrupted while it sent a command."
+    def _receive(self, handle: Handle, state: int) -> bytes | None:
         try:
-            os.write(handle.fd, STEP if message is None else MESSAGE)
-        finally:
-            self._owing[handle.fd] = handle
-        if message is not None:
-            handle.connection.send_bytes(message)
-            self._broken = None
-
-    def _receive(self, handle: Handle) -> bytes | None:
-        kind = bytearray(1)
-        try:
-            try:
-                os.readv(handle.fd, [kind])
-            finally:
-                del self._owing[handle.fd]
-                self._broken = None if kind == DONE else "It was interrupted while it read a reply."
-            reply = None if kind == DONE else handle.connection.recv_bytes()
+            return handle.connection.recv_bytes() if state in board.REPLIED else None
         except (ConnectionError, EOFError):
             self._lose(handle)
-        self._broken = None
-        return reply
 
-    def _watch(self, seen: dict[int, tuple[int, float]]) -> None:
+    def _watch(self, seen: dict[Handle, tuple[int, float]]) -> None:
         now = time.monotonic()
-        for fd, handle in self._owing.items():
+        for handle, state in zip(self._handles, self._board.states(), strict=True):
             lane = handle.busy[0]
-            if fd not in seen or seen[fd][0] != lane:
-                seen[fd] = (lane, now)
+            if handle not in seen or seen[handle][0] != lane:
+                seen[handle] = (lane, now)
             if handle.process.poll() is not None:
                 self._lose(handle)
-            if now - seen[fd][1] > self._timeout and not handle.poller.poll(0):
+            if state in board.BUSY and now - seen[handle][1] > self._timeout:
                 handle.kill()
                 self._fail(
                     f"The env in lane {lane} gave no answer within {self._timeout:g} seconds. "
                     "If it is only slow, raise timeout=."
                 )
 
-    def _lose(self, handle: Handle) -> None:
+    def _lose(self, handle: Handle) -> NoReturn:
         handle.kill(grace=1)
         code = handle.process.returncode
         cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
@@ -217,7 +192,7 @@ class Pool:
             f"it last ran lane {handle.busy[0]}."
         )
 
-    def _fail(self, message: str) -> None:
+    def _fail(self, message: str) -> NoReturn:
         self._broken = message
         self._stop()
         raise HostEnvError(message)
@@ -231,6 +206,14 @@ def _pickled(method: str, *args: Any) -> bytes:
         raise TypeError(
             f"The {what} cannot be pickled for a worker: {error}. workers=0 needs no pickling."
         ) from error
+
+
+def _joined(parts: Iterable[Infos | None]) -> Infos:
+    infos: Infos = {}, {}
+    for stepped, started in filter(None, parts):
+        infos[0].update(stepped)
+        infos[1].update(started)
+    return infos
 
 
 def _result(reply: bytes | None, handle: Handle) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from jaxvec.support.screenless import allow_drawing
 from jaxvec.workers import gym_api
 from jaxvec.workers.buffers import ALL_LANES, Buffers, Observed, Plan
 from jaxvec.workers.group import EachLane, failure
-from jaxvec.workers.runner import NO_LANE_CONTROL, Factory, Infos, LaneSpaces
+from jaxvec.workers.runner import NO_LANE_CONTROL, Factory, Infos, LaneSpaces, Runner
 
 
-class ReadyVector:
-    controls_lanes = False
+class ReadyVector(Runner):
+    controls_lanes = takes_lane_seeds = False
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -25,6 +26,7 @@ class ReadyVector:
             c.__module__.startswith("envpool.") for c in type(env.unwrapped).__mro__
         )
         self.has_single_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self.takes_lane_seeds |= self.has_single_envs
         if self.is_envpool and env.unwrapped.is_async:
             raise ValueError("EnvPool must be synchronous: make it with no batch_size.")
         # The metadata can be a dict that all vector envs of one id share, so the attribute leads.
@@ -64,14 +66,21 @@ class ReadyVector:
         pass
 
     def step(self, keep_infos: bool) -> Infos | None:
-        if (self.buffers.mask == self._idle).any():
+        return self.begin_step(keep_infos)()
+
+    def begin_step(self, keep_infos: bool) -> Callable[[], Infos | None]:
+        buffers = self.buffers
+        if (buffers.mask == self._idle).any():
             raise HostEnvError(NO_LANE_CONTROL)
-        return self._guarded("in a step", self._step, ({}, {}) if keep_infos else None)
+        action = map_space(lambda _, __, x: x.copy(), buffers.plan.action_space, buffers.action)
+        receive = self._guarded("in a step", self._send, action)
+        infos: Infos | None = ({}, {}) if keep_infos else None
+        return partial(self._guarded, "in a step", self._end_step, receive, infos)
 
     def reset(self, seeds: Sequence[int] | None, options: Any, keep_infos: bool) -> Infos | None:
         if isinstance(options, EachLane):
             raise TypeError("A ready vector env takes the same options for all of its lanes.")
-        seed = seeds if seeds is None or self.has_single_envs else seeds[0]
+        seed = seeds if seeds is None or self.takes_lane_seeds else seeds[0]
         return self._guarded(
             "in a reset", self._reset, seed, options, ({}, {}) if keep_infos else None
         )
@@ -100,18 +109,22 @@ class ReadyVector:
     def close(self) -> None:
         self.env.close()
 
+    def _restart(self, seed: Any, options: Any) -> Any:
+        return self.env.reset(seed=seed, options=copy.deepcopy(options))
+
+    def _send(self, action: Any) -> Callable[[], Any]:
+        """Return the call that gives the step's results."""
+        return partial(self.env.step, action)
+
     def _reset(self, seed: Any, options: Any, infos: Infos | None) -> Infos | None:
-        obs, info = self.env.reset(seed=seed, options=copy.deepcopy(options))
+        obs, info = self._restart(seed, options)
         self._idle[:] = False
         self._start_episodes(obs, info, ~self._idle, infos)
         return infos
 
-    def _step(self, infos: Infos | None) -> Infos | None:
+    def _end_step(self, receive: Callable[[], Any], infos: Infos | None) -> Infos | None:
         buffers = self.buffers
-        action = map_space(
-            lambda _, __, part: part.copy(), buffers.plan.action_space, buffers.action
-        )
-        obs, reward, *flags, info = self.env.step(action)
+        obs, reward, *flags, info = receive()
         buffers.write_reward(ALL_LANES, reward)
         for name, values in zip(("terminated", "truncated"), flags, strict=True):
             if (shape := np.shape(values)) != self._idle.shape:

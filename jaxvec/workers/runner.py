@@ -1,6 +1,7 @@
 """What the bridge needs of whatever runs the real envs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from gymnasium import Space
@@ -8,7 +9,7 @@ from gymnasium import Space
 from jaxvec.workers.buffers import Buffers, Plan
 
 Factory = Callable[[], Any]
-# For the lanes that a command reached: the whole info of the step, and of the reset.
+# By lane: the whole info of the step, and of the reset. An empty one may be left out.
 Infos = tuple[dict[int, Any], dict[int, Any]]
 
 NO_LANE_CONTROL = (
@@ -48,6 +49,10 @@ class Runner(Protocol):
         """Wait until nothing that an interrupted command started still uses the buffers."""
 
     def step(self, keep_infos: bool) -> Infos | None: ...
+
+    def begin_step(self, keep_infos: bool) -> Callable[[], Infos | None]:
+        """Start a step, if it can run while the caller goes on. Return the call that ends it."""
+        return partial(self.step, keep_infos)
 
     def reset(
         self, seeds: Sequence[int] | None, options: Any, keep_infos: bool

@@ -3,7 +3,6 @@
 import mmap
 import os
 import pickle
-import select
 import signal
 import sys
 import threading
@@ -14,48 +13,28 @@ from typing import Any
 import cloudpickle
 
 from jaxvec.errors import HostEnvError
+from jaxvec.workers import board
 from jaxvec.workers.group import Group
 from jaxvec.workers.leftovers import MARK, end_leftovers
 
-# Each command and each reply is one byte, and MESSAGE is followed by a pickle.
-STEP, DONE, MESSAGE = b"s", b"d", b"m"
-
-# The shared memory starts with one cache line a worker, which holds the lane that it is running,
-# and then how far it is with closing its envs.
-SLOT_BYTES = 64
+# How far a worker is with closing its envs.
 OPEN, CLOSING, CLOSED, CLOSE_FAILED = range(4)
 
-# Waking a sleeping core takes longer than a light env's step, so stay awake this long for the next.
-SPIN_SECONDS = 0.001
 ORPHAN_SECONDS = 1.0
 # How long a worker that has closed its envs may take to exit.
 EXIT_SECONDS = 3.0
 
 
-def spin(poller: Any) -> None:
-    """Wait a moment for input without sleeping."""
-    sleep_at = time.perf_counter() + SPIN_SECONDS
-    while not poller.poll(0) and time.perf_counter() < sleep_at:
-        os.sched_yield()
-
-
 class Worker:
     def __init__(self, connection: Connection, memory_fd: int, index: int) -> None:
         self.connection, self.memory_fd = connection, memory_fd
-        self.busy = memoryview(mmap.mmap(memory_fd, 0))[index * SLOT_BYTES :].cast("q")
+        self.busy = board.progress_of(memory_fd, index)
         self.group = Group([])
 
-    def serve(self, spins: bool) -> None:
-        fd = self.connection.fileno()
-        poller = select.poll()
-        poller.register(fd, select.POLLIN)
-        while True:
-            if spins:
-                spin(poller)
-            if not (command := os.read(fd, 1)):
-                return
-            reply = self._answer(command)
-            os.write(fd, DONE if reply is None else MESSAGE)
+    def serve(self, side: board.WorkerSide) -> None:
+        while (order := side.next_order()) is not None:
+            reply = self._answer(order)
+            side.report(board.DONE if reply is None else board.REPLIED)
             if reply is not None:
                 self.connection.send_bytes(reply)
 
@@ -68,12 +47,13 @@ class Worker:
             raise
         self.busy[1] = CLOSED
 
-    def _answer(self, command: bytes) -> bytes | None:
-        request = None if command == STEP else self.connection.recv_bytes()
+    def _answer(self, order: int) -> bytes | None:
+        request = self.connection.recv_bytes() if order == board.MESSAGE else None
         try:
-            result = (
-                self.group.step(False) if request is None else self._run(*pickle.loads(request))
-            )
+            if request is None:
+                result = self.group.step(order == board.STEP_WITH_INFOS)
+            else:
+                result = self._run(*pickle.loads(request))
         except (HostEnvError, TypeError) as error:
             return pickle.dumps(
                 (False, error if type(error) is HostEnvError else TypeError(str(error)))
@@ -117,18 +97,22 @@ def _exit_when_orphaned(parent: int, worker: Worker, timeout: float) -> None:
 
 
 def main() -> None:
-    connection_fd, memory_fd, index, parent, spins = map(int, sys.argv[1:-1])
+    index, workers, parent, spins, *fds = map(int, sys.argv[1:-1])
+    connection_fd, memory_fd, *bells = fds
     timeout = float(sys.argv[-1])
     del sys.argv[1:]
     # A process that an env starts must not hold the connection open after this one dies.
-    os.set_inheritable(connection_fd, False)
-    os.set_inheritable(memory_fd, False)
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    side = board.WorkerSide(
+        memory_fd, workers, bool(spins), index, board.Bells(*bells), connection_fd
+    )
     worker = Worker(Connection(connection_fd), memory_fd, index)
     threading.Thread(
         target=_exit_when_orphaned, args=(parent, worker, timeout), daemon=True
     ).start()
     try:
-        worker.serve(bool(spins))
+        worker.serve(side)
     except (ConnectionError, EOFError):
         pass  # The pool has closed.
     finally:

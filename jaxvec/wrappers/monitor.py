@@ -121,7 +121,8 @@ class Monitor(Wrapper):
         super().__init__(env)
         self.history = check_count("history", history, 0, MAX_HISTORY)
         self.info_keys, self.sum_keys = as_names(info_keys), as_names(sum_keys)
-        self.reward_key, self.done_key = reward_key, done_key
+        self.reward_key = reward_key = reward_key or env.backend.score_key
+        self.done_key = done_key = done_key or env.backend.game_over_key
         extras = self.info_keys + self.sum_keys
         self._return_space = ONE_NUMBER if reward_key else env.single_reward_space
         parts = part_names(self._return_space)

@@ -28,7 +28,7 @@ def test_the_pool_and_the_log_cross_in_one_array_each_way(tmp_path):
         text = jax.jit(env.step).lower(state, np.zeros(2, np.int32)).as_text()
     calls = [line for line in text.splitlines() if "custom_call" in line and "callback" in line]
     assert len(calls) == 3 and "buffer_python" not in text
-    assert all(line.count("xui8>") == line.count("tensor<") - 2 == 2 for line in calls), calls
+    assert all(line.count("xui32>") == line.count("tensor<") - 2 == 2 for line in calls), calls
     assert (tmp_path / "monitor.csv").read_text().count("\n3.0,3,") == 4
 
 

@@ -9,9 +9,7 @@ from pathlib import Path
 import atari
 import dqn
 import gradients
-import gymnasium
 import halfcheetah
-import jax.numpy as jnp
 import legacy
 import numpy as np
 import ppo
@@ -20,6 +18,7 @@ import recurrent
 import resume
 import shared_policy
 import sweep
+import two_halves
 
 import jaxvec as jv
 
@@ -60,20 +59,8 @@ def test_ppo_runs_on_simulators_that_take_too_long_to_learn_here(example, steps,
 
 
 @pytest.mark.slow
-def test_atari_is_scored_once_a_game_with_unclipped_rewards():
-    with atari.make_env("ALE/SpaceInvaders-v5", 1) as env:
-        state, _, seen = jv.rollout(env, lambda *_: jnp.ones(1, int), *env.reset([3]), 0, 1000)
-    game = gymnasium.wrappers.AtariPreprocessing(
-        gymnasium.make("ALE/SpaceInvaders-v5", frameskip=1)
-    )
-    game.reset(seed=3)
-    score, over = 0, False
-    while not over:
-        _, reward, over, *_ = game.step(1)
-        score += reward
-    stats = jv.Monitor.stats(state)
-    assert stats["returns"][0] == score > seen.reward.sum()
-    assert seen.done.sum() >= 3 * stats["count"]
+def test_two_halves_learn():
+    assert two_halves.main(60_000) > 100
 
 
 @pytest.mark.slow

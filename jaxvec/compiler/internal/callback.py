@@ -1,5 +1,6 @@
 """Calls Python from compiled code, through the quickest callback that the platform has."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -18,6 +19,8 @@ from jaxvec.compiler.plain import HostFunction
 
 # Any other is taken for an accelerator. Tests empty this, to run an accelerator's code on a CPU.
 CPU_PLATFORMS = {"cpu"}
+# On a CPU, copying more bytes than this twice over takes longer than passing them alone.
+_MOST_PACKED = 4096
 
 host_call_p = core.Primitive("jaxvec_host_call")
 host_call_p.multiple_results = True
@@ -62,20 +65,27 @@ def _batch(*_: Any, why_not_vmap: str, **__: Any) -> Any:
     raise ValueError(why_not_vmap)
 
 
-def _lower(ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, **_: Any) -> Any:
-    def fill(_: Any, outputs: Any, *inputs: Any) -> None:
-        for output, result in zip(outputs, fn(*map(np.asarray, inputs)), strict=True):
-            np.asarray(output)[...] = result
+def _in_place(fill: Callable[..., None], types: Any) -> Callable[..., Any]:
+    return buffer_callback(
+        lambda _, outputs, *inputs: fill(outputs, inputs), types, has_side_effect=True
+    )
 
-    call: Callable[..., Any]
-    if not CPU_PLATFORMS.issuperset(ctx.module_context.platforms):
-        # There `buffer_callback` hands over device memory, which NumPy cannot read.
-        call = partial(call_packed, fn, results)
-    elif is_partitioned(ctx):
-        # XLA aborts when it has to split a buffer callback among devices.
-        call = plain.portable_callback(fn, results)
-    else:
-        call = buffer_callback(fill, results, has_side_effect=True)
+
+def _by_copy(fill: Callable[..., None], types: Any) -> Callable[..., Any]:
+    def call(*inputs: Any) -> list[np.ndarray]:
+        outputs = [np.empty(x.shape, x.dtype) for x in types]
+        fill(outputs, inputs)
+        return outputs
+
+    return partial(io_callback, call, types)
+
+
+def _lower(ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, **_: Any) -> Any:
+    is_on_cpu = CPU_PLATFORMS.issuperset(ctx.module_context.platforms)
+    # Elsewhere `buffer_callback` hands over device memory, which NumPy cannot read. And XLA aborts
+    # when it has to split one among devices.
+    crossing = _in_place if is_on_cpu and not is_partitioned(ctx) else _by_copy
+    call = partial(call_packed, crossing, _MOST_PACKED if is_on_cpu else math.inf, fn, results)
     call = partial(plain.call_if_masked, call, results) if gated else call
     return mlir.lower_fun(call, multiple_results=True)(ctx, *args)
 

@@ -1,56 +1,96 @@
-"""Carries a callback's arrays to the host in one array of bytes, and its results back in another.
+"""Carries a callback's arrays to the host in one block of words, and its results back in another.
 
-Each array that crosses is a transfer of its own, for which an accelerator waits.
+Each array that crosses costs a CPU microseconds, and an accelerator a transfer that it waits for.
 """
 
 import math
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import accumulate, compress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
 
 from jaxvec.compiler.plain import Arrays, HostFunction
 
-_ALIGNMENT = 8
+_WORD, _ALIGNMENT = np.dtype(np.uint32), 8
+
+# Given `fill(outputs, inputs)` and the outputs' types, returns a function of the inputs that has
+# the host call `fill`. Both lists hold whatever `np.asarray` can view.
+Crossing = Callable[[Callable[..., None], list[jax.ShapeDtypeStruct]], Callable[..., Arrays]]
 
 
 class Parcel:
-    def __init__(self, like: Sequence[Any]) -> None:
-        self._types = [(x.shape, np.dtype(x.dtype)) for x in like]
-        self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in self._types]
-        padded = (size + -size % _ALIGNMENT for size in self._sizes)
-        *self._starts, self.size = accumulate(padded, initial=0)
+    """The arrays of at most `most_bytes` share a block. The others follow it, as they are."""
 
-    def pack(self, arrays: Arrays) -> jax.Array:
-        parts = (jnp.ravel(x).view(np.uint8) for x in arrays)
-        padded = [jnp.pad(part, (0, -len(part) % _ALIGNMENT)) for part in parts]
-        return jnp.concatenate([jnp.zeros(0, np.uint8), *padded])
+    def __init__(self, like: Sequence[Any], most_bytes: float) -> None:
+        self._like = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
+        self._is_loose = [_bytes_in(x) > most_bytes for x in like]
+        self.loose = list(compress(range(len(like)), self._is_loose))
+        self.packed = [i for i, is_loose in enumerate(self._is_loose) if not is_loose]
+        words = (_padded(_bytes_in(like[i])) // _WORD.itemsize for i in self.packed)
+        self._bounds = list(accumulate(words, initial=0))
+        block = jax.ShapeDtypeStruct((self._bounds[-1],), _WORD)
+        self.types = [block, *compress(self._like, self._is_loose)]
 
-    def unpack(self, block: Any) -> list[Any]:
-        """Return the arrays in a block of JAX's, or views of one of NumPy's."""
-        return [
-            block[start : start + size].view(dtype).reshape(shape)
-            for start, size, (shape, dtype) in zip(
-                self._starts, self._sizes, self._types, strict=True
-            )
-        ]
+    def pack(self, arrays: Sequence[jax.Array]) -> Arrays:
+        def words(x: jax.Array) -> jax.Array:
+            x = jnp.ravel(x).astype(np.uint8) if x.dtype == bool else jnp.ravel(x)
+            return jnp.pad(x, (0, _padded(x.nbytes) // x.itemsize - x.size)).view(_WORD)
+
+        block = jnp.concatenate([jnp.zeros(0, _WORD), *(words(arrays[i]) for i in self.packed)])
+        return [block, *compress(arrays, self._is_loose)]
+
+    def unpack(self, block: Any, *loose: Any) -> list[Any]:
+        """Return the arrays. Those in a block of NumPy's are views of it."""
+        arrays = dict(zip(self.loose, loose, strict=True))
+        for i, start, end in zip(self.packed, self._bounds, self._bounds[1:], strict=False):
+            like = self._like[i]
+            arrays[i] = block[start:end].view(like.dtype)[: like.size].reshape(like.shape)
+        return [arrays[i] for i in range(len(arrays))]
+
+    def new_box(self) -> tuple[np.ndarray, list[Any]]:
+        """Return a block on the host, and its views, with None for each loose array."""
+        block = np.zeros(self.types[0].shape, _WORD)
+        return block, self.unpack(block, *[None] * len(self.loose))
 
 
-def call_packed(fn: HostFunction, like: Sequence[Any], *args: jax.Array) -> Arrays:
-    outward, back = Parcel(args), Parcel(like)
+def call_packed(
+    crossing: Crossing, most_bytes: float, fn: HostFunction, like: Sequence[Any], *args: jax.Array
+) -> Arrays:
+    outward, back = Parcel(args, most_bytes), Parcel(like, most_bytes)
+    # Views take long to make, so they are kept. Calls that overlap each need their own.
+    spare_boxes: list[Any] = []
 
-    def serve(block: Any) -> np.ndarray:
-        reply = np.zeros(back.size, np.uint8)
-        results = fn(*outward.unpack(np.asarray(block)))
-        for view, result in zip(back.unpack(reply), results, strict=True):
-            view[...] = result
-        return reply
+    def fill(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
+        try:
+            boxes = spare_boxes.pop()
+        except IndexError:
+            boxes = *outward.new_box(), *back.new_box()
+        inbox, arguments, outbox, targets = boxes
+        inbox[...] = np.asarray(inputs[0])
+        if outward.loose or back.loose:
+            arguments = _with(arguments, outward.loose, inputs[1:])
+            targets = _with(targets, back.loose, outputs[1:])
+        for target, result in zip(targets, fn(*arguments), strict=True):
+            target[...] = result
+        np.asarray(outputs[0])[...] = outbox
+        spare_boxes.append(boxes)
 
-    reply = io_callback(
-        serve, jax.ShapeDtypeStruct((back.size,), np.uint8), outward.pack(list(args))
-    )
-    return back.unpack(reply)
+    return back.unpack(*crossing(fill, back.types)(*outward.pack(args)))
+
+
+def _with(views: list[Any], places: list[int], loose: Sequence[Any]) -> list[Any]:
+    views = views.copy()
+    for place, array in zip(places, loose, strict=True):
+        views[place] = np.asarray(array)
+    return views
+
+
+def _bytes_in(array: Any) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _padded(size: int) -> int:
+    return size + -size % _ALIGNMENT
