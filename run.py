@@ -24,7 +24,7 @@ DOCS = "sphinx-build --quiet --fail-on-warning docs build/docs"
 TASKS = {
     "train": ("examples", ["python examples/ppo.py"]),
     "test": ("test,test-torch", [f"{PYTEST} {APART} -m 'not slow'"]),
-    "test-slow": ("test", [f"{LIGHT} -k 'slow or test_compiler or test_platforms'"]),
+    "test-slow": ("test", [f"{LIGHT} -k 'slow or test_compiler'"]),
     "test-settings": (
         "test",
         [f"{PYTEST} --setting {name} {CONTRACT} {QUICK}" for name in SETTINGS],

@@ -25,7 +25,13 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("setting") != "strict":
+        # The default setting has run every combination of these.
+        for item in items:
+            if item.originalname == "test_wrapper_follows_the_model":
+                item.add_marker("sampled")
     if not config.getoption("all_cases"):
         left_out = set(variants.find(items))
         config.hook.pytest_deselected(items=list(left_out))

@@ -134,7 +134,7 @@ class HostEnv(Backend, VecEnv):
         else:
             flags = active, state.waiting, *([] if state.due is None else [state.due])
             method = Link.step if state.due is None else Link.step_and_renew
-            results = self._cross(method, like, state.number, *flags, *parts)
+            results = self._cross(method, like, state.number, *flags, *parts, is_hot=True)
         turn, waiting, terminated, truncated, *arrays = results
         rest = iter(arrays)
         reward = map_space(lambda *_: next(rest), self.single_reward_space)
@@ -253,7 +253,7 @@ class HostEnv(Backend, VecEnv):
         like: Any,
         *rows: Any,
         shared: Any = (),
-        gated: bool = False,
+        **settings: bool,
     ) -> list[Any]:
         """Run `method(link, *rows, *shared)` on the host. Only `rows` have a lane axis."""
         link = self.link
@@ -268,7 +268,7 @@ class HostEnv(Backend, VecEnv):
             return link.serve(method, *args)
 
         return self.placement.host_call(
-            serve, like, rows, shared, why_not_vmap=_NO_VMAP, gated=gated
+            serve, like, rows, shared, why_not_vmap=_NO_VMAP, **settings
         )
 
     def _cross_reset(self, turn: Any, mask: jax.Array, request: Request) -> list[Any]:

@@ -88,12 +88,18 @@ def append_masked(cursor: jax.Array, rings: Arrays, mask: jax.Array, values: Arr
 
 
 def host_call(
-    fn: HostFunction, like: Sequence[Any], *args: Any, why_not_vmap: str, gated: bool = False
+    fn: HostFunction,
+    like: Sequence[Any],
+    *args: Any,
+    why_not_vmap: str,
+    gated: bool = False,
+    is_hot: bool = False,
 ) -> list[Any]:
     """Call `fn` exactly once, in the order of the data; `like` gives its results' types.
 
     Gradients stop here, and `vmap` raises `why_not_vmap`. A `gated` call starts with a token and
-    a mask. If the mask is all false it is skipped, and gives the token and zeros.
+    a mask. If the mask is all false it is skipped, and gives the token and zeros. A hot call
+    is one that is made at every step.
     """
 
     def refuse(*_: Any) -> Any:

@@ -114,11 +114,19 @@ def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], No
 
     def check(batch: Sequence[np.ndarray], active: np.ndarray) -> None:
         for i, leaf, path, low, high in discrete:
-            if np.count_nonzero(batch[i] < low) or np.count_nonzero(batch[i] > high):
+            if not _is_within(batch[i], low, high):
                 used = np.where(active.reshape(-1, *(1,) * low.ndim), batch[i], low)
                 check_action(leaf, path, used, used.dtype)
 
     return check
+
+
+def _is_within(batch: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    # Python compares a few dozen numbers sooner than NumPy does.
+    if batch.ndim == 1 and len(batch) <= 64:
+        numbers = set(batch.tolist())
+        return low.item() <= min(numbers) and max(numbers) <= high.item()
+    return not (np.count_nonzero(batch < low) or np.count_nonzero(batch > high))
 
 
 def widest(a: Any, b: Any) -> Space | None:

@@ -14,6 +14,7 @@ from host_envs import Counter, Echo, Faulty, Scripted
 from kit import lane, play, scan
 
 import jaxvec as jv
+from jaxvec.workers.link import Link
 
 
 @pytest.fixture(params=[0, 2], ids=["in process", "pool"])
@@ -38,6 +39,15 @@ def test_the_env_sees_exactly_what_was_asked(make, mode):
     step, reset = ("step", 0), ("reset", None, None)
     after = {"same_step": [reset, step], "next_step": [reset], "disabled": []}
     assert rest == [step, step, *after[mode]]
+
+
+@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+def test_only_an_episode_that_a_wrapper_ends_takes_a_second_call(mode, monkeypatch):
+    calls, autoreset = [], Link.autoreset
+    monkeypatch.setattr(Link, "autoreset", lambda *args: calls.append(1) or autoreset(*args))
+    env = jv.from_gym(Counter, 2, workers=0, autoreset=mode)
+    assert play(jv.TimeLimit(env, 3), 9)[1].first.any() and not calls
+    assert play(jv.TimeLimit(env, 2), 9)[1].first[:, 0].sum() == len(calls) > 0
 
 
 def test_options_may_be_traced(make):

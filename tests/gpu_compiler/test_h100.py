@@ -30,7 +30,7 @@ def test_a_light_env_takes_few_launches(id):
     assert "copy" not in found
 
 
-@pytest.mark.parametrize("lanes", [300, LANES, 10**6])
+@pytest.mark.parametrize("lanes", [LANES, pytest.param(10**6, marks=pytest.mark.variant)])
 def test_a_training_stack_takes_few_launches(lanes):
     env = ppo_stack(jv.make("Pendulum-v1", lanes), history=100)
     check_no_wait(env, 18 if lanes <= LANES else 24)

@@ -27,10 +27,17 @@ host_call_p.multiple_results = True
 
 
 def host_call(
-    fn: HostFunction, like: Sequence[Any], *args: Any, why_not_vmap: str, gated: bool = False
+    fn: HostFunction,
+    like: Sequence[Any],
+    *args: Any,
+    why_not_vmap: str,
+    gated: bool = False,
+    is_hot: bool = False,
 ) -> list[Any]:
     results = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in like)
-    arrays = host_call_p.bind(*args, fn=fn, results=results, why_not_vmap=why_not_vmap, gated=gated)
+    arrays = host_call_p.bind(
+        *args, fn=fn, results=results, why_not_vmap=why_not_vmap, gated=gated, is_hot=is_hot
+    )
     return varying.alike(arrays, varying.axes_of(args))
 
 
@@ -80,12 +87,16 @@ def _by_copy(fill: Callable[..., None], types: Any) -> Callable[..., Any]:
     return partial(io_callback, call, types)
 
 
-def _lower(ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, **_: Any) -> Any:
+def _lower(
+    ctx: Any, *args: Any, fn: HostFunction, results: Any, gated: bool, is_hot: bool, **_: Any
+) -> Any:
     is_on_cpu = CPU_PLATFORMS.issuperset(ctx.module_context.platforms)
     # Elsewhere `buffer_callback` hands over device memory, which NumPy cannot read. And XLA aborts
     # when it has to split one among devices.
     crossing = _in_place if is_on_cpu and not is_partitioned(ctx) else _by_copy
-    call = partial(call_packed, crossing, _MOST_PACKED if is_on_cpu else math.inf, fn, results)
+    # On a CPU, packing a call that is seldom made would only add to the time to compile.
+    most_packed = _MOST_PACKED * is_hot if is_on_cpu else math.inf
+    call = partial(call_packed, crossing, most_packed, fn, results)
     call = partial(plain.call_if_masked, call, results) if gated else call
     return mlir.lower_fun(call, multiple_results=True)(ctx, *args)
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxvec.compiler.plain import Arrays, HostFunction
 
@@ -37,9 +38,11 @@ class Parcel:
     def pack(self, arrays: Sequence[jax.Array]) -> Arrays:
         def words(x: jax.Array) -> jax.Array:
             x = jnp.ravel(x).astype(np.uint8) if x.dtype == bool else jnp.ravel(x)
-            return jnp.pad(x, (0, _padded(x.nbytes) // x.itemsize - x.size)).view(_WORD)
+            spare = _padded(x.nbytes) // x.itemsize - x.size
+            return (lax.pad(x, x.dtype.type(0), [(0, spare, 0)]) if spare else x).view(_WORD)
 
-        block = jnp.concatenate([jnp.zeros(0, _WORD), *(words(arrays[i]) for i in self.packed)])
+        parts = [words(arrays[i]) for i in self.packed]
+        block = jnp.concatenate(parts) if parts else jnp.zeros(0, _WORD)
         return [block, *compress(arrays, self._is_loose)]
 
     def unpack(self, block: Any, *loose: Any) -> list[Any]:
