@@ -63,6 +63,8 @@ class AtariVector(ReadyVector):
             finals = info.get("final_obs", obs)
             info["final_obs"] = [(obs if is_lost else finals)[i] for i, is_lost in enumerate(lost)]
         report = {"score": score, "game_over": game_over}
-        going_on = dict.fromkeys(("_score", "_game_over"), ~(terminated | truncated))
-        info |= report | going_on | {"final_info": report}
+        info |= report
+        if self.same_step:
+            going_on = dict.fromkeys(("_score", "_game_over"), ~(terminated | truncated))
+            info |= going_on | {"final_info": report}
         return obs, np.sign(score) if self._clips else score, terminated, truncated, info

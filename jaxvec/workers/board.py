@@ -85,8 +85,8 @@ class _Side:
 class PoolSide(_Side):
     def __init__(self, memory_fd: int, workers: int, spins: bool) -> None:
         super().__init__(memory_fd, workers, spins)
-        self._memory[self._first : self._end] = DONE * workers
         self._all_busy, self._has_rung = BUSY * workers, False
+        self.forget_replies()
         self._readers, self._writers = map(
             Bells._make, zip(*(os.pipe() for _ in range(3)), strict=True)
         )
@@ -126,6 +126,9 @@ class PoolSide(_Side):
 
     def states(self) -> bytes:
         return self._memory[self._first : self._end]
+
+    def forget_replies(self) -> None:
+        self._memory[self._first : self._end] = DONE * len(self._all_busy)
 
     def close(self) -> None:
         for fd in (*self._readers, *self._writers):

@@ -159,6 +159,7 @@ class Pool:
             return []
         self._broken = "It was interrupted while it read a reply."
         replies = list(map(self._receive, self._handles, states))
+        self._board.forget_replies()
         self._broken, self._is_owed = None, False
         return replies
 

@@ -52,6 +52,16 @@ def test_the_dqn_protocol_still_scores_whole_games():
     assert seen.info["episode"]["r"][end - 1, lane] == scores[:end, lane].sum() > 20
 
 
+@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+def test_a_games_last_step_counts_in_its_score(mode):
+    _, steps = play_ale("pong", ACTIONS[:100])
+    end = 1 + min(i for i, step in enumerate(steps) if step[1][0])
+    limit = {"max_num_frames_per_episode": 4 * end}
+    with jv.Monitor(jv.from_atari("Pong", 2, reward_clipping=True, autoreset=mode, **limit)) as env:
+        _, seen = jax.device_get(scan(env, env.reset([7, 3])[0], ACTIONS[:end]))
+    assert seen.done[-1, 0] and seen.info["episode"]["r"][-1, 0] == steps[end - 1][1][0] != 0
+
+
 def test_a_step_may_be_sent_and_dropped():
     with jv.from_atari("MsPacman", 2, stack_num=1) as env:
         expected = env.step(env.reset(0)[0], [1, 2])[1].obs

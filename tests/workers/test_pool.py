@@ -21,6 +21,7 @@ from kit import gone, play
 
 import jaxvec as jv
 from jaxvec.backends import factories
+from jaxvec.workers.board import PoolSide
 
 
 def pool(fault=None, **arguments):
@@ -107,6 +108,20 @@ def test_what_cannot_be_pickled_is_an_error_and_the_env_goes_on():
         with pytest.raises(TypeError, match="cannot be pickled"):
             env.set_attr("lock", threading.Lock())
         assert env.step(state, [0] * 4)[1].obs.tolist() == [1] * 4
+
+
+def test_a_ctrl_c_just_before_an_order_leaves_the_pool_usable(monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with pool() as env:
+        state, _ = env.reset(0)
+        env.call("pid")
+        monkeypatch.setattr(PoolSide, "post", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            env.step(state, [0] * 4)
+        assert play(env, 2)[1].obs[-1].tolist() == [2] * 4
 
 
 def test_close_waits_for_every_env(tmp_path):
