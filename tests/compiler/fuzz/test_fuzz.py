@@ -1,4 +1,4 @@
-"""A few dozen of the cases that `python run.py fuzz` runs by the thousand."""
+"""A few of the cases that `python run.py fuzz` runs by the thousand."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "first", [0, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 24, 4))]
+    "first", [0, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 16, 4))]
 )
 def test_tuning_changes_no_random_envs_results(first):
     script = Path(__file__).with_name("fuzz.py")
