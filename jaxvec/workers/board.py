@@ -20,6 +20,8 @@ BUSY, DONE, REPLIED = b"\0", b"\1", b"\2"
 
 # Waking a sleeping core takes longer than a light env's step, so a side stays awake this long.
 SPIN_SECONDS = 0.001
+# A pool that shares a core with a worker slows it by staying awake. That pays only for short steps.
+_SHORT_SECONDS = 0.0003
 # Among other programs, one that stays awake has to wait its turn, while one that wakes goes first.
 # So after it has noticed something this late, it goes straight to sleep for a while.
 _LATE_SECONDS, _SHY_SECONDS = 0.001, 0.1
@@ -83,8 +85,10 @@ class _Side:
 
 
 class PoolSide(_Side):
-    def __init__(self, memory_fd: int, workers: int, spins: bool) -> None:
-        super().__init__(memory_fd, workers, spins)
+    def __init__(self, memory_fd: int, workers: int, cores: int) -> None:
+        super().__init__(memory_fd, workers, spins=workers <= cores)
+        self._longest_awake = math.inf if workers < cores else _SHORT_SECONDS
+        self._stays_awake = False
         self._all_busy, self._has_rung = BUSY * workers, False
         self.forget_replies()
         self._readers, self._writers = map(
@@ -101,6 +105,7 @@ class PoolSide(_Side):
         last = int(numbers[_ROUND])
         if self._has_rung:
             _silence(self._readers[last % 2])
+        self._stays_awake = numbers[_DONE_AT] - numbers[_POSTED_AT] < self._longest_awake
         numbers[_ORDER], numbers[_POSTED_AT] = order, perf_counter()
         try:
             self._memory[self._first : self._end] = self._all_busy
@@ -113,7 +118,7 @@ class PoolSide(_Side):
 
     def wait(self, milliseconds: int) -> bool:
         """Say whether all the workers are done, after waiting for about this long at most."""
-        if not self._spin(self.all_are_done, _DONE_AT):
+        if not (self._stays_awake and self._spin(self.all_are_done, _DONE_AT)):
             self._numbers[_POOL_SLEEPS] = True
             self._fence()
             self._wake_sleepers()

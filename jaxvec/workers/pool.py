@@ -38,7 +38,7 @@ class Pool:
         self._header = board.size_for(workers)
         self._memory.truncate(self._header)
         self._handles: list[Handle] = []
-        self._board = board.PoolSide(self._memory.fileno(), workers, spins=workers <= cores)
+        self._board = board.PoolSide(self._memory.fileno(), workers, cores)
         # Whether there may be an order whose replies have not been collected.
         self._is_owed = False
         self._broken: str | None = None
