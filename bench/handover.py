@@ -12,7 +12,7 @@ import loky
 import numpy as np
 from host import open_vector, step_through
 from idle_env import Idle
-from timing import draw_actions, race, scan_steps, stateful, verdict
+from timing import REPEATS, draw_actions, race, scan_steps, stateful, verdict
 
 import jaxvec as jv
 
@@ -34,8 +34,13 @@ def fixed_costs():
     verdict("An env that does nothing", 1e6 * seconds, most=60)
     for workers in (2, 4, 8, 16, 32):
         with jv.from_gym(partial(Idle, WAIT), workers, workers=workers) as env:
-            seconds = race({"pool": looped(env, 100), "alone": sleep_alone})
-        print(f"  {workers} workers that sleep: {1e4 * (seconds['pool'] - seconds['alone']):.0f}")
+            runs, started = {"pool": looped(env, 100), "alone": sleep_alone}, time.process_time()
+            seconds = race(runs)
+            own = (time.process_time() - started) / REPEATS
+        added = seconds["pool"] - seconds["alone"]
+        print(
+            f"  {workers} workers that sleep: {1e4 * added:.0f}; the caller's CPU {1e4 * own:.0f}"
+        )
 
 
 def compare_halves(name, start, whole, halved):
@@ -81,6 +86,30 @@ def halves(first, second):
     compare_halves("One beside compiled work", lambda: (first.reset(0)[0], x), before, beside)
 
 
+def busy_halves():
+    """Two pools have twice as many workers as there are cores, and must not fight for them."""
+    with ExitStack() as stack:
+        whole, *parts = (stack.enter_context(jv.from_gym("Hopper-v5", n)) for n in (16, 8, 8))
+
+        def turn(pendings, action):
+            states = (env.recv(pending)[0] for env, pending in zip(parts, pendings, strict=True))
+            return [env.send(x, action) for env, x in zip(parts, states, strict=True)], None
+
+        def in_turn(states, action):
+            return [env.step(x, action)[0] for env, x in zip(parts, states, strict=True)], None
+
+        actions = draw_actions(parts[0], 100)
+        runs = {"one": looped(whole, 100)}
+        stepped = stateful(partial(jax.lax.scan, in_turn), [x.reset(0)[0] for x in parts], actions)
+        seconds = race(runs | {"taking turns": stepped})
+        verdict(
+            "Two pools of Hoppers that take turns", seconds["one"] / seconds["taking turns"], 0.8
+        )
+        pendings = [env.send(env.reset(0)[0], actions[0]) for env in parts]
+        seconds = race(runs | {"halves": stateful(partial(jax.lax.scan, turn), pendings, actions)})
+        verdict("  and in halves, times one pool", seconds["one"] / seconds["halves"], 0.9)
+
+
 def beside_gymnasium(stack):
     def cartpoles(**settings):
         return stack.enter_context(jv.from_gym("CartPole-v1", 16, **settings))
@@ -111,5 +140,6 @@ def main():
     fixed_costs()
     with ExitStack() as stack:
         halves(*(stack.enter_context(jv.from_gym(partial(Idle, WAIT))) for _ in range(2)))
+    busy_halves()
     with ExitStack() as stack:
         beside_gymnasium(stack)

@@ -132,12 +132,15 @@ class Faulty(Counter):
                 raise Unpicklable
             if self.fault == "die":
                 os._exit(7)
-            if self.fault == "hang":
-                time.sleep(600)
+            if self.fault in ("hang", "slow"):
+                time.sleep(600 if self.fault == "hang" else 1.5)
         return super().step(action)
 
     def pid(self):
         return os.getpid()
+
+    def cores(self):
+        return os.sched_getaffinity(0)
 
     def has_jax(self):
         return "jax" in sys.modules
@@ -161,11 +164,12 @@ class Saver(Faulty):
 
 
 class Launcher(Faulty):
-    """Starts a simulator in the worker's session, and one outside it."""
+    """Starts simulators without the worker's variables, outside its session, and both."""
 
     def __init__(self, fault):
         super().__init__(fault)
         self.simulators = [
             subprocess.Popen(["/bin/sleep", "120"], env={}, process_group=0).pid,
             subprocess.Popen(["/bin/sleep", "120"], start_new_session=True).pid,
+            subprocess.Popen(["/bin/sleep", "120"], env={}, start_new_session=True).pid,
         ]

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
+from jaxvec.workers.cores import Home
+
 # The orders. After MESSAGE, each worker reads a pickle from its socket.
 STEP, STEP_WITH_INFOS, MESSAGE = range(3)
 # Where a worker is with an order. After REPLIED, the pool reads a pickle from its socket.
@@ -21,10 +23,12 @@ BUSY, DONE, REPLIED = b"\0", b"\1", b"\2"
 # Waking a sleeping core takes longer than a light env's step, so a side stays awake this long.
 SPIN_SECONDS = 0.001
 # A pool that shares a core with a worker slows it by staying awake. That pays only for short steps.
-_SHORT_SECONDS = 0.0003
+_SHORT_SECONDS = 0.0005
 # Among other programs, one that stays awake has to wait its turn, while one that wakes goes first.
-# So after it has noticed something this late, it goes straight to sleep for a while.
+# So once it has often noticed something this late, it goes straight to sleep for a while.
 _LATE_SECONDS, _SHY_SECONDS = 0.001, 0.1
+# A late notice adds this many doubts, and a timely one clears one. Alone, it is only a hiccup.
+_LATE_DOUBTS, _MOST_DOUBTS = 8, 20
 
 _LINE, _ASLEEP = 64, b"\1"
 # The numbers in the first line.
@@ -57,6 +61,7 @@ class _Side:
         self._first = _LINE * (1 + workers)
         self._end = self._first + workers
         self._shy_until = 0.0 if spins else math.inf
+        self._doubts = 0
         self._lock = threading.Lock()
 
     def all_are_done(self) -> bool:
@@ -72,14 +77,19 @@ class _Side:
 
     def _spin(self, is_ready: Callable[[], bool], stamp: int) -> bool:
         started = now = perf_counter()
-        if started < self._shy_until or is_ready():
-            return is_ready()
+        if started < self._shy_until:
+            return False
+        if is_ready():
+            return True
         while now - started < SPIN_SECONDS:
             os.sched_yield()
             now = perf_counter()
             if is_ready():
                 if now - self._numbers[stamp] > _LATE_SECONDS:
-                    self._shy_until = now + _SHY_SECONDS
+                    self._doubts = min(self._doubts, _MOST_DOUBTS) + _LATE_DOUBTS
+                    self._shy_until = now + _SHY_SECONDS * (self._doubts > _MOST_DOUBTS)
+                elif self._doubts:
+                    self._doubts -= 1
                 return True
         return False
 
@@ -153,7 +163,7 @@ class WorkerSide(_Side):
     ) -> None:
         super().__init__(memory_fd, workers, spins)
         self._own, self._bells, self._round = self._first + index, bells, 0
-        self._sleeping = self._own + workers
+        self._sleeping, self._home = self._own + workers, Home(index, workers)
         self._pollers = [select.poll(), select.poll()]
         for poller, bell in zip(self._pollers, bells, strict=False):
             poller.register(bell, select.POLLIN)
@@ -161,7 +171,9 @@ class WorkerSide(_Side):
 
     def next_order(self) -> int | None:
         """Wait for an order. None means that the pool has hung up."""
-        if not self._spin(self._has_order, _POSTED_AT):
+        if self._spin(self._has_order, _POSTED_AT):
+            self._home.go_back()
+        else:
             self._memory[self._sleeping] = _ASLEEP[0]
             self._fence()
             if not self._has_order():

@@ -1,17 +1,16 @@
 """Starts one worker process, and sees it to its end."""
 
 import os
-import secrets
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxvec.workers import board
-from jaxvec.workers.leftovers import MARK, end_leftovers
+from jaxvec.workers.leftovers import MARK, end_leftovers, has_spare_limit, new_mark
 from jaxvec.workers.worker import CLOSE_FAILED, CLOSED, CLOSING, EXIT_SECONDS, OPEN
 
 _THREAD_LIMITS = (
@@ -50,19 +49,21 @@ class Handle:
         self.connection = Connection(ours.detach())
         threads, spins = max(1, setup.cores // setup.workers), setup.workers <= setup.cores
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
-        environment[MARK] = self._mark = secrets.token_hex(8)
+        environment[MARK] = self._mark = new_mark()
         environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
         fds = (theirs.fileno(), setup.memory_fd, *setup.bells)
         numbers = (index, setup.workers, os.getpid(), int(spins), *fds, setup.timeout)
+        # Either way it does not get the terminal's Ctrl-C. A session also marks its programs, but
+        # Linux may schedule each session as a group, and a core then changes hands slowly.
+        apart: Any = {"process_group": 0} if has_spare_limit() else {"start_new_session": True}
         with theirs:
             # A fresh interpreter neither forks JAX's threads nor runs the user's script again.
-            # In a session of its own, it does not get the terminal's Ctrl-C.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *map(str, numbers)],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
-                start_new_session=True,
+                **apart,
             )
 
     def hang_up(self) -> None:

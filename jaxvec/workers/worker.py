@@ -15,7 +15,7 @@ import cloudpickle
 from jaxvec.errors import HostEnvError
 from jaxvec.workers import board
 from jaxvec.workers.group import Group
-from jaxvec.workers.leftovers import MARK, end_leftovers
+from jaxvec.workers.leftovers import MARK, end_leftovers, take_mark
 
 # How far a worker is with closing its envs.
 OPEN, CLOSING, CLOSED, CLOSE_FAILED = range(4)
@@ -101,6 +101,10 @@ def main() -> None:
     connection_fd, memory_fd, *bells = fds
     timeout = float(sys.argv[-1])
     del sys.argv[1:]
+    take_mark()
+    # The terminal would stop a job in the background that touches it.
+    for number in (signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)
     # A process that an env starts must not hold the connection open after this one dies.
     for fd in fds:
         os.set_inheritable(fd, False)

@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxvec.compiler.internal.thread_state import keep_thread_state
 from jaxvec.compiler.plain import Arrays, HostFunction
+from jaxvec.support.memory import copy_each
 
 _WORD, _ALIGNMENT = np.dtype(np.uint32), 8
 
 # Given `fill(outputs, inputs)` and the outputs' types, returns a function of the inputs that has
-# the host call `fill`. Both lists hold whatever `np.asarray` can view.
+# the host call `fill`. Both lists hold objects that have `__array__`.
 Crossing = Callable[[Callable[..., None], list[jax.ShapeDtypeStruct]], Callable[..., Arrays]]
 
 
@@ -67,18 +69,18 @@ def call_packed(
     spare_boxes: list[Any] = []
 
     def fill(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
+        keep_thread_state()
         try:
             boxes = spare_boxes.pop()
         except IndexError:
             boxes = *outward.new_box(), *back.new_box()
         inbox, arguments, outbox, targets = boxes
-        inbox[...] = np.asarray(inputs[0])
+        inbox[...] = inputs[0].__array__()
         if outward.loose or back.loose:
             arguments = _with(arguments, outward.loose, inputs[1:])
             targets = _with(targets, back.loose, outputs[1:])
-        for target, result in zip(targets, fn(*arguments), strict=True):
-            target[...] = result
-        np.asarray(outputs[0])[...] = outbox
+        copy_each(targets, fn(*arguments))
+        outputs[0].__array__()[...] = outbox
         spare_boxes.append(boxes)
 
     return back.unpack(*crossing(fill, back.types)(*outward.pack(args)))
