@@ -12,8 +12,8 @@ from timing import race, verdict
 import jaxvec as jv
 
 ID = "CartPole-v1"
-# Lanes, steps, and the target against the quicker of Gymnasium's NumPy env and EnvPool.
-CASES = [(16, 2000, 1), (256, 1000, 1), (4096, 200, 2)]
+# Lanes and steps. The target is against Gymnasium's NumPy env.
+CASES, TARGET = [(16, 2000), (256, 1000), (4096, 200)], 1.7
 SB3_LANES, SB3_STEPS, SB3_TARGET = 256, 100, 5
 
 
@@ -48,17 +48,18 @@ def compare_with_sb3():
 
 def main():
     warnings.simplefilter("ignore")
-    for lanes, steps, target in CASES:
+    for lanes, steps in CASES:
         envs = {
             "next-step": jv.to_gym(jv.make(ID, lanes, autoreset="next_step")),
             "same-step": jv.to_gym(jv.make(ID, lanes)),
+            "monitored": jv.to_gym(jv.Monitor(jv.make(ID, lanes))),
             "to_baselines": jv.to_baselines(jv.make(ID, lanes)),
             "Gymnasium": gymnasium.make_vec(ID, lanes, "vector_entry_point"),
             "EnvPool": envpool.make_gymnasium(ID, num_envs=lanes),
         }
         times = compare(envs, lanes, steps)
-        for peer in ("Gymnasium", "EnvPool"):
-            verdict(f"  next-step, times {peer}", times[peer] / times["next-step"], target)
+        for ours in ("next-step", "same-step", "monitored"):
+            verdict(f"  {ours}, times Gymnasium", times["Gymnasium"] / times[ours], TARGET)
     if importlib.util.find_spec("stable_baselines3"):
         compare_with_sb3()
     else:

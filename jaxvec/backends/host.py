@@ -21,7 +21,7 @@ from jaxvec.core.placement import Placement
 from jaxvec.core.seeds import HOST_SEEDS, Seeds, Streams
 from jaxvec.errors import ClosedError
 from jaxvec.support.arguments import as_names, check_lanes, check_shown, one_a_lane
-from jaxvec.support.layout import check_supported, leaves, map_space, widest
+from jaxvec.support.layout import check_supported, leaves, map_space, not_an_array, widest
 from jaxvec.support.pytrees import (
     Struct,
     find_all,
@@ -55,7 +55,8 @@ class Turn(Struct):
     # The number of the call that the host expects next, once for each lane.
     number: jax.Array
     # A step brings back the start of each episode that it began, so autoreset needs no call. These
-    # are the lanes that have one waiting, and the arrays of its observation and info.
+    # are the lanes that have one waiting, and the arrays of its observation and info, unless
+    # those are large.
     waiting: jax.Array
     starts: list[jax.Array]
     # In next-step mode, the lanes whose episode ended at the last step.
@@ -91,12 +92,12 @@ class HostEnv(Backend, VecEnv):
             try:
                 shared = _shared_spaces(runner)
                 contents = *shared[:2], *survey(runner, shared)
-                return Link(runner, Plan(len(lanes), *contents, x64, same_step))
+                return Link(runner, Plan(len(lanes), *contents, x64, same_step, is_far))
             except BaseException:
                 runner.close()
                 raise
 
-        same_step = autoreset == "same_step"
+        same_step, is_far = autoreset == "same_step", jax.default_backend() != "cpu"
         self._shares = Shares(open_link, self._likely_lanes(num_envs))
         link = self._shares.peek()
         plan = link.plan
@@ -119,8 +120,8 @@ class HostEnv(Backend, VecEnv):
 
     def start(self, request: Request) -> ResetResult:
         if request.draft:
-            state = self._blank_state()
-            return state.replace(is_draft=True), *self._outcome(state.starts)
+            _, *starts = self._blank(self.link.reset_results)
+            return self._blank_state().replace(is_draft=True), *self._outcome(starts)
         return self.restart(None, jnp.ones(self.num_envs, bool), request)
 
     def advance(self, state: Turn, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
@@ -157,9 +158,10 @@ class HostEnv(Backend, VecEnv):
         if state and state.is_draft:
             return self.start(request.replace(draft=True))
         if request.auto:
-            like, cut_short = self.link.reset_results, mask & ~state.waiting
-            turn, *arrays = self._cross(Link.autoreset, like, state.number, cut_short, gated=True)
-            arrays = select(cut_short, arrays, state.starts)
+            asked = mask & ~state.waiting if state.starts else mask
+            rows, like = (state.number, asked, state.waiting), self.link.reset_results
+            turn, *arrays = self._cross(Link.autoreset, like, *rows, gated=True)
+            arrays = select(asked, arrays, state.starts) if state.starts else arrays
         else:
             if not request.every_lane:
                 self.require_lane_control("reset_where")
@@ -169,6 +171,9 @@ class HostEnv(Backend, VecEnv):
         return state.replace(number=turn, waiting=waiting, due=due), *self._outcome(arrays)
 
     def render(self, state: State, lanes: Sequence[int] | None = None) -> np.ndarray:
+        return self.pictures(lanes)
+
+    def pictures(self, lanes: Sequence[int] | None) -> np.ndarray:
         drawn = self.visit(gym_api.picture, check_shown(lanes, self._own_count))
         if any(np.ndim(picture) != 3 for picture in drawn):
             raise ValueError('This env gave no picture. Make it with render_mode="rgb_array".')
@@ -192,6 +197,10 @@ class HostEnv(Backend, VecEnv):
         """Return an attribute that all lanes share, such as `spec`, or None if there is none."""
         return self.visit(partial(gym_api.describe, name=name), [0])[0]
 
+    @property
+    def has_envs_here(self) -> bool:
+        return isinstance(self.link.runner, OwnThread | Group)
+
     def lane_env(self, lane: int) -> Any:
         return self._group().envs[lane]
 
@@ -207,6 +216,10 @@ class HostEnv(Backend, VecEnv):
 
     def set_attr(self, name: str, values: Any) -> None:
         self._reach("set_attr", name, one_a_lane(values, self._own_count))
+
+    def give_objects(self, rows: Sequence[Any]) -> None:
+        """Set each lane's parts of the next action that cannot be arrays."""
+        self._reach("give_objects", rows)
 
     def close(self) -> None:
         self._shares.shut()
@@ -230,13 +243,11 @@ class HostEnv(Backend, VecEnv):
         return runner
 
     def _blank(self, like: Sequence[np.ndarray]) -> list[jax.Array]:
-        return [jnp.zeros((self.num_envs, *x.shape[1:]), x.dtype) for x in like]
+        return [jnp.zeros((self.num_envs, *x.shape[1:]), spaces.dtype_of(x)) for x in like]
 
     def _blank_state(self) -> Turn:
-        (turn, *starts), nobody = (
-            self._blank(self.link.reset_results),
-            jnp.zeros(self.num_envs, bool),
-        )
+        turn, *starts = self._blank(self.link.reset_results)
+        starts, nobody = starts * self.link.carries_starts, jnp.zeros(self.num_envs, bool)
         return Turn(turn, nobody, starts, nobody if self.autoreset == "next_step" else None)
 
     def _outcome(self, arrays: Iterable[jax.Array]) -> tuple[Any, dict[str, Any]]:
@@ -267,6 +278,7 @@ class HostEnv(Backend, VecEnv):
                 raise ClosedError("This env has been garbage-collected. Keep a reference to it.")
             return link.serve(method, *args)
 
+        like = [jax.ShapeDtypeStruct(x.shape, spaces.dtype_of(x)) for x in like]
         return self.placement.host_call(
             serve, like, rows, shared, why_not_vmap=_NO_VMAP, **settings
         )
@@ -307,34 +319,37 @@ class HostEnv(Backend, VecEnv):
             )
         jax.effects_barrier()
         args = replace_in_order(args, jax.Array, np.array)
-        self.link.serve(Link.await_pending)
-        return self.link.serve(lambda link: getattr(link.runner, method)(*args))
+        return self.link.serve(Link.reach, method, args)
 
     def run(self, fn: Callable[..., Any], *args: Any) -> Any:
         """Raise an eager call's error at once, and as itself."""
+        return self._run(lambda: jax.block_until_ready(fn(*args)) if is_eager() else fn(*args))
+
+    def run_keeping_infos(self, fn: Callable[..., Any], *args: Any) -> tuple[Any, Infos]:
+        """Like `run`, for an `fn` that waits itself. Also return the envs' whole infos."""
+        link = self.link
+        infos = link.infos = ({}, {})
+        try:
+            return self._run(fn, *args), infos
+        finally:
+            link.infos = None
+
+    def _run(self, fn: Callable[..., Any], *args: Any) -> Any:
         self.link.check_owner()
         self.link.failure = None
         try:
-            result = fn(*args)
-            return jax.block_until_ready(result) if is_eager() else result
+            return fn(*args)
         except (jax.errors.JaxRuntimeError, ValueError):
             if self.link.failure is None:
                 raise
         raise self.link.failure
 
-    def run_keeping_infos(self, fn: Callable[..., Any], *args: Any) -> tuple[Any, Infos]:
-        """Like `run`, for an `fn` that waits itself. Also return the envs' whole infos."""
-        link, found = self.link, []
-        infos = link.infos = ({}, {})
-        try:
-            # `run` would look through what is returned for arrays to wait for.
-            self.run(lambda: found.append(fn(*args)))
-        finally:
-            link.infos = None
-        return found[0], infos
-
     def check_usable(self) -> None:
         self._shares.peek().check_owner()
+
+    def check_compilable(self) -> None:
+        for path, space in self._shares.peek().plan.opaque_parts:
+            raise not_an_array(path, space)
 
     def accept_reset(self, seed: Seeds | None, options: Any, fields: Any) -> None:
         if fields is not None:

@@ -96,7 +96,7 @@ class PureEnv(Backend, VecEnv):
 
     def start(self, request: Request) -> ResetResult:
         keys, fields = request.keys(self), dict(request.fields or {})
-        lanes, obs, info = self._reset_lanes((Streams.from_keys(keys), fields))
+        lanes, obs, info = self._reset_lanes(self._inputs(Streams.from_keys(keys), fields, request))
         return PureState(lanes, fields, Streams.from_keys(keys).moved(STEP_STRIDE)), obs, info
 
     def advance(self, state: PureState, action: Any, active: jax.Array) -> tuple[Any, TimeStep]:
@@ -111,7 +111,7 @@ class PureEnv(Backend, VecEnv):
             state = state.replace(fields=self._change_fields(state.fields, mask, request))
         if not request.auto:
             state = state.replace(streams=select(mask, streams.moved(STEP_STRIDE), state.streams))
-        inputs = (streams, state.fields)
+        inputs = self._inputs(streams, state.fields, request)
         if request.every_lane:
             lanes, obs, info = self._reset_lanes(inputs)
         else:
@@ -155,7 +155,12 @@ class PureEnv(Backend, VecEnv):
             raise TypeError(f"Expected a state of this env, got {type(state).__name__}.")
         return own
 
-    def _reset_lanes(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> ResetResult:
+    def _inputs(self, streams: Streams, fields: Any, request: Request) -> tuple[Any, ...]:
+        """Return what `_reset_lane` takes, for each lane."""
+        options = jax.tree.map(partial(jnp.full, self.num_envs), request.options)
+        return (streams, fields, options) if options else (streams, fields)
+
+    def _reset_lanes(self, inputs: tuple[Any, ...]) -> ResetResult:
         return self.placement.lanewise(jax.vmap(self._reset_lane))(inputs)
 
     def _step_lanes(self, state: PureState, action: Any, mask: Any) -> tuple[Any, TimeStep]:
@@ -183,10 +188,10 @@ class PureEnv(Backend, VecEnv):
             obs = view(obs)
         return _unwrap_keys(state), obs, *rest
 
-    def _reset_lane(self, inputs: tuple[Streams, Mapping[str, PyTree]]) -> ResetResult:
-        stream, fields = inputs
+    def _reset_lane(self, inputs: tuple[Any, ...]) -> ResetResult:
+        stream, fields, *options = inputs
         with jax.named_scope("jaxvec_reset"):  # A profile shows this name.
-            state, obs, info = self._call_model(fields, "reset", stream.keys())
+            state, obs, info = self._call_model(fields, "reset", stream.keys(), *options)
         return strong(state), obs, info
 
     def _step_lane(self, key: jax.Array, fields: Any, old: Any, action: Any) -> Any:
@@ -194,12 +199,10 @@ class PureEnv(Backend, VecEnv):
         state = conform(state, old, f"From reset to step, {self._name}'s state")
         return state, TimeStep(*outcome)
 
+    def traced_options(self, options: Any) -> PyTree:
+        return self._model._read_options(options)
+
     def accept_reset(self, seed: Seeds | None, options: Any, fields: Any) -> Any:
-        if options is not None:
-            raise TypeError(
-                "options= goes to a host env's reset. Give a pure env its task with "
-                "fields={name: array[num_envs]}."
-            )
         if fields is None:
             return None
         check_dynamic_fields(self._model, fields, "fields")

@@ -109,7 +109,7 @@ def host_call(
     guard.def_vmap(refuse)
     args = guard(*jax.lax.stop_gradient(args))
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
-    call = partial(io_callback, partial(call_and_copy, fn), types)
+    call = partial(io_callback, partial(call_and_copy, fn, types), types)
     results = call_if_masked(call, like, *args) if gated else call(*args)
     return varying.alike(results, varying.axes_of(args))
 
@@ -158,8 +158,9 @@ def fill_blanks(old: PyTree, zeros: PyTree) -> PyTree:
     return jax.tree.map(lambda x, z: z if x is None else x, old, zeros, is_leaf=lambda x: x is None)
 
 
-def call_and_copy(fn: HostFunction, *args: Any) -> list[np.ndarray]:
-    return [np.array(result) for result in fn(*map(np.asarray, args))]
+def call_and_copy(fn: HostFunction, like: Sequence[Any], *args: Any) -> list[np.ndarray]:
+    results = fn(*map(np.asarray, args))
+    return [np.array(result, x.dtype) for result, x in zip(results, like, strict=True)]
 
 
 def call_if_masked(call: Function, like: Sequence[Any], *args: Any) -> list[Any]:

@@ -49,6 +49,13 @@ class Backend:
     def check_usable(self) -> None:
         """Refuse a call at its start, where JAX itself might hang."""
 
+    def check_compilable(self) -> None:
+        """Refuse spaces that only an export can serve."""
+
+    def traced_options(self, options: Any) -> PyTree:
+        """Return a reset's options as arguments of compiled code, or None if they cannot be."""
+        return None
+
     def accept_reset(self, seed: Seeds | None, options: Any, fields: Any) -> Any:
         """Refuse the arguments that this backend cannot take, and return `fields` as arrays."""
         return fields

@@ -44,12 +44,12 @@ class Compiled:
             parsed = seeds.parse(seed, env.num_envs)
             if arrays := env.backend.accept_reset(parsed, options, fields):
                 bounds.check_fields(env, fields)
-            # Options are any Python objects, so they cannot be arguments of a compiled function.
-            fn = (
-                compiled
-                if options is None
-                else env.placement.entry(partial(reset, options=options))
-            )
+            if options is None:
+                fn: Any = compiled
+            elif (numbers := env.backend.traced_options(options)) is not None:
+                fn = partial(compiled, options=numbers)
+            else:
+                fn = env.placement.entry(partial(reset, options=options))
             return self._run(partial(fn, seed=parsed, fields=arrays), *args)
 
         return call

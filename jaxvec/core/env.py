@@ -90,6 +90,13 @@ class Env(Struct):
                 changes[field.name] = field.default_factory()
         return self.replace(**changes) if changes else self
 
+    def _read_options(self, options: Any) -> Any:
+        """Return a reset's options as numbers, if `reset` takes them as a second argument."""
+        raise TypeError(
+            f"{type(self).__name__} takes no options=. Give a pure env its task with "
+            "fields={name: array[num_envs]}."
+        )
+
     def _in_play(self) -> "Env":
         """Return the env that plays an episode, if that has other fields than this one."""
         return self

@@ -40,6 +40,10 @@ class Streams(Struct):
     def keys(self) -> jax.Array:
         return jax.random.wrap_key_data(jnp.stack([self.high, self.low], -1), impl=_IMPL)
 
+    def mixed_with(self, keys: jax.Array) -> "Streams":
+        words = jax.random.key_data(keys)
+        return Streams(self.high ^ words[..., 0], self.low ^ words[..., -1])
+
     def moved(self, stride: int, mask: ArrayLike = True) -> "Streams":
         """Add `stride`, modulo 2^64, in the masked lanes."""
         if not stride:
@@ -53,17 +57,15 @@ class Streams(Struct):
 
 
 class Seeds(Struct):
-    """A checked seed: one key for the batch, or one int a lane."""
+    """A checked seed: one key for the batch, or one key or int a lane."""
 
     key: jax.Array | None = None
     ints: jax.Array | np.ndarray | None = None
 
     def streams(self, num_envs: int) -> Streams:
-        if self.ints is not None:
-            keys = jax.vmap(lambda n: lane_keys(jax.random.key(n), 1)[0])(self.ints)
-        else:
-            assert self.key is not None
-            keys = lane_keys(self.key, num_envs)
+        key = self.key if self.ints is None else jax.vmap(jax.random.key)(self.ints)
+        assert key is not None
+        keys = jax.vmap(lambda x: lane_keys(x, 1)[0])(key) if key.ndim else lane_keys(key, num_envs)
         return Streams.from_keys(keys)
 
 
@@ -74,9 +76,9 @@ def lane_keys(key: jax.Array, num_envs: int) -> jax.Array:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(num_envs, dtype=np.uint32))
 
 
-def parse(seed: Seed, num_envs: int) -> Seeds | None:
-    if seed is None:
-        return None
+def parse(seed: Seed | Seeds, num_envs: int) -> Seeds | None:
+    if seed is None or isinstance(seed, Seeds):
+        return seed
     if not isinstance(seed, list):
         return Seeds(key=as_key(seed))
     if len(seed) != num_envs:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.vector.utils import batch_space
 
 from jaxvec.support.layout import check_action, check_supported, is_reward_space, map_space
 from jaxvec.support.pytrees import PyTree, is_traced
@@ -63,6 +64,11 @@ def replace_leaves(space: Space, fn: Callable[..., Space], *values: Any) -> Spac
     return fn(space, *values)
 
 
+def batched(space: Space, size: int) -> Space:
+    """Like Gymnasium's `batch_space`, which would sort a Dict's keys."""
+    return replace_leaves(space, lambda leaf: batch_space(leaf, size))
+
+
 def dtype_of(leaf: Any) -> Any:
     return jax.dtypes.canonicalize_dtype(leaf.dtype)
 
@@ -82,7 +88,7 @@ def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
     """Check a caller's batch of actions, and give it the space's dtypes."""
 
     def convert(leaf: Any, path: str, value: Any) -> Any:
-        if not isinstance(value, np.ndarray | jax.Array):
+        if not isinstance(value, (np.ndarray, jax.Array)):
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value)
         batch_shape = (num_envs, *leaf.shape)
         if value.shape != batch_shape:

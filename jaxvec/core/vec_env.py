@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space
 
 from jaxvec.core import sampling, seeds, spaces
 from jaxvec.core.backend import Backend
@@ -94,6 +93,7 @@ class VecEnv:
         Given a `state` of this stack, with any number of lanes, keep its running statistics.
         """
         self.backend.check_usable()
+        self.backend.check_compilable()
         return self._compiled.reset((state,), seed, options, fields)
 
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
@@ -139,12 +139,12 @@ class VecEnv:
     @cached_property
     def observation_space(self) -> Space:
         """The whole batch's space. One lane's is `single_observation_space`."""
-        return batch_space(self.single_observation_space, self.num_envs)
+        return spaces.batched(self.single_observation_space, self.num_envs)
 
     @cached_property
     def action_space(self) -> Space:
         """The whole batch's space. One lane's is `single_action_space`."""
-        return batch_space(self.single_action_space, self.num_envs)
+        return spaces.batched(self.single_action_space, self.num_envs)
 
     def layers(self) -> Iterator["VecEnv"]:
         """Yield this env and each one under it, down to the backend."""

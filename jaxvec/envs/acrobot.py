@@ -40,6 +40,7 @@ class Acrobot(ClassicEnv):
     book_or_nips: str = static("book")
 
     state_type = AcrobotState
+    render_fps = 15
 
     def __post_init__(self) -> None:
         check_choice("book_or_nips", self.book_or_nips, ("book", "nips"))
@@ -52,8 +53,8 @@ class Acrobot(ClassicEnv):
     def action_space(self) -> Any:
         return Discrete(len(self.AVAIL_TORQUE))
 
-    def draw_start(self, key: jax.Array) -> jax.Array:
-        return jax.random.uniform(key, (4,), minval=-0.1, maxval=0.1)
+    def draw_start(self, key: jax.Array, low: Any = -0.1, high: Any = 0.1) -> jax.Array:
+        return jax.random.uniform(key, (4,), minval=low, maxval=high)
 
     def observe(self, state: AcrobotState) -> jax.Array:
         cos1, sin1, cos2, sin2 = _cos_sin(state)

@@ -61,6 +61,7 @@ class Blackjack(Env):
 
     observation_space = Tuple([Discrete(32), Discrete(11), Discrete(2)])
     action_space = Discrete(2)
+    render_fps = 4
 
     def observe(self, state: BlackjackState) -> tuple[jax.Array, ...]:
         return state.player.total, state.showing, state.player.usable_ace.astype(jnp.int32)

@@ -37,6 +37,7 @@ class CartPole(ClassicEnv):
 
     state_type = CartPoleState
     action_space = Discrete(2)
+    render_fps = 50
 
     def __post_init__(self) -> None:
         choices = ("euler", "semi-implicit euler")
@@ -55,8 +56,8 @@ class CartPole(ClassicEnv):
     def polemass_length(self) -> float:
         return self.masspole * self.length
 
-    def draw_start(self, key: jax.Array) -> jax.Array:
-        return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+    def draw_start(self, key: jax.Array, low: Any = -0.05, high: Any = 0.05) -> jax.Array:
+        return jax.random.uniform(key, (4,), minval=low, maxval=high)
 
     def step(self, key: jax.Array, state: CartPoleState, action: jax.Array) -> Any:
         x, x_dot, theta, theta_dot = state

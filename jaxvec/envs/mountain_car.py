@@ -30,8 +30,8 @@ class _Valley(ClassicEnv):
     def observation_space(self) -> Any:
         return box([self.min_position, -self.max_speed], [self.max_position, self.max_speed])
 
-    def draw_start(self, key: jax.Array) -> jax.Array:
-        return jnp.array([jax.random.uniform(key, minval=-0.6, maxval=-0.4), 0])
+    def draw_start(self, key: jax.Array, low: Any = -0.6, high: Any = -0.4) -> jax.Array:
+        return jnp.array([jax.random.uniform(key, minval=low, maxval=high), 0])
 
     def render(self, state: MountainCarState) -> np.ndarray:
         return pictures.mountain_car(self, state)

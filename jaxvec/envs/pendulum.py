@@ -36,8 +36,8 @@ class Pendulum(ClassicEnv):
     def action_space(self) -> Any:
         return symmetric_box(self.max_torque)
 
-    def draw_start(self, key: jax.Array) -> jax.Array:
-        return jax.random.uniform(key, (2,), minval=-1, maxval=1) * jnp.array([math.pi, 1])
+    def draw_start(self, key: jax.Array, x_init: Any = math.pi, y_init: Any = 1.0) -> jax.Array:
+        return jax.random.uniform(key, (2,), minval=-1, maxval=1) * jnp.array([x_init, y_init])
 
     def observe(self, state: PendulumState) -> jax.Array:
         return jnp.stack([jnp.cos(state.theta), jnp.sin(state.theta), state.theta_dot], axis=-1)

@@ -26,6 +26,8 @@ class Transitions(NamedTuple):
 
 
 class TabularEnv(Env):
+    render_fps = 4
+
     def success_chance(self, state: Any, action: jax.Array) -> Any:
         """Return the chance that the action goes straight. A Python 1 spares the random draw."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import jax
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from jaxvec.core import spaces
 from jaxvec.support import extras
@@ -44,9 +44,9 @@ class NumpyArrays:
 
     def split(self, space: Space, obs: PyTree, lanes: np.ndarray) -> list[PyTree]:
         """Convert the observation of each of `lanes`."""
-        parts = map_space(lambda leaf, _, part: self.rows(part, lanes, leaf.dtype), space, obs)
         if isinstance(space, LEAF_SPACES):
-            return parts
+            return self.rows(obs, lanes, space.dtype)
+        parts = map_space(lambda leaf, _, part: self.rows(part, lanes, leaf.dtype), space, obs)
         return [
             map_space(lambda _, __, rows, i=i: rows[i], space, parts) for i in range(len(lanes))
         ]
@@ -117,10 +117,10 @@ def choose(kind: Kind, device: Any, float_tensors: bool) -> NumpyArrays:
     return NumpyArrays()
 
 
-def action_reader(space: Space, num_envs: int, columns: bool) -> Callable[[Any], PyTree]:
+def action_reader(space: Space, num_envs: int, is_lenient: bool) -> Callable[[Any], PyTree]:
     """Return a function that checks a batch of actions, and gives NumPy or JAX arrays.
 
-    With `columns`, a Discrete's actions may also have the shape `(num_envs, 1)`.
+    If it `is_lenient`, actions may have a first axis of 1, and a Discrete's a last one.
     """
 
     def plain(leaf: Space, _: str, part: Any) -> Any:
@@ -129,10 +129,24 @@ def action_reader(space: Space, num_envs: int, columns: bool) -> Callable[[Any],
             part = (part.double() if part.is_floating_point() else part).numpy(force=True)
         if not isinstance(part, jax.Array):
             part = np.asarray(part)
-        is_column = columns and isinstance(leaf, Discrete) and part.shape == (num_envs, 1)
-        return part[:, 0] if is_column else part
+        shape = (num_envs, *(leaf.shape or ()))
+        columns = [(num_envs, 1), (1, num_envs, 1)] * isinstance(leaf, Discrete)
+        if is_lenient and part.shape in ((1, *shape), *columns):
+            part = part.reshape(shape)
+        # SB3 gives floats for several discrete choices, as for any array.
+        is_many = not (isinstance(leaf, Discrete) or spaces.is_float(leaf))
+        if (
+            is_many
+            and part.dtype.kind == "f"
+            and (abs(part) < 2**31).all()
+            and not (part % 1).any()
+        ):
+            return part.astype(np.int32)
+        return part
 
     def read_any(action: Any) -> PyTree:
+        if _is_by_lane(space, action, num_envs):
+            action = map_space(lambda _, __, *rows: np.stack(rows), space, *action, path="action")
         return spaces.as_action(space, map_space(plain, space, action, path="action"), num_envs)
 
     shape: tuple[int, ...] = (num_envs, *(space.shape or ()))
@@ -158,3 +172,14 @@ def action_reader(space: Space, num_envs: int, columns: bool) -> Callable[[Any],
         return read_any(action)
 
     return read
+
+
+def _is_by_lane(space: Space, action: Any, num_envs: int) -> bool:
+    """Say whether actions of several parts come as SB3 has them, in a list with one a lane."""
+    if not (isinstance(action, list | np.ndarray) and isinstance(space, Dict | Tuple)):
+        return False
+    if isinstance(space, Tuple) and len(action) == len(space):
+        if len(space) == num_envs and all(isinstance(entry, tuple) for entry in action):
+            raise ValueError("This list could be by lane or by part. Pass a tuple of arrays.")
+        return False
+    return len(action) == num_envs

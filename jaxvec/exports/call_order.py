@@ -2,12 +2,26 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import gymnasium
+import jax
 
-from jaxvec.errors import JaxvecError
+from jaxvec.errors import ClosedError, JaxvecError
+
+# JAX's context managers that change a step. Each holds only on the thread that entered it.
+_SETTINGS: Any = (
+    jax.debug_infs,
+    jax.debug_nans,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.enable_x64,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+    jax.threefry_partitionable,
+)
 
 
 class CallOrderError(JaxvecError, RuntimeError):
@@ -16,6 +30,10 @@ class CallOrderError(JaxvecError, RuntimeError):
 
 class ResetNeededError(CallOrderError, gymnasium.error.ResetNeeded):
     """An export was used before its first reset."""
+
+
+class ExportClosedError(ClosedError, gymnasium.error.ClosedEnvironmentError):
+    """An export was used after `close`."""
 
 
 class Pending:
@@ -29,7 +47,9 @@ class Pending:
         """Run `fn` on another thread; compiled code and workers do not hold the GIL."""
         self.check_none(f"{name}_async")
         if threaded:
-            self._future = self._thread.submit(fn, *args)
+            self._future = self._thread.submit(
+                _with_settings, [x.value for x in _SETTINGS], fn, *args
+            )
         else:
             self._future = Future()
             self._future.set_result(fn(*args))
@@ -62,6 +82,18 @@ class Pending:
         if thread := vars(self).pop("_thread", None):
             thread.shutdown()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.check_none("A copy")
+        return Pending, ()
+
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(1, "jaxvec")
+
+
+def _with_settings(values: list[Any], fn: Callable[..., Any], *args: Any) -> Any:
+    with ExitStack() as stack:
+        for setting, value in zip(_SETTINGS, values, strict=True):
+            if setting.value != value:
+                stack.enter_context(setting(value))
+        return fn(*args)

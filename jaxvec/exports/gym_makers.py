@@ -66,6 +66,22 @@ class GymEnv(gymnasium.Env):
     def close(self) -> None:
         self._driver.close()
 
+    def __getattr__(self, name: str) -> Any:
+        if not self._is_the_models(name):
+            raise AttributeError(f"This env has no attribute {name!r}.")
+        return self._driver.lanes.get(name, [0])[0]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_the_models(name):
+            self._driver.set_attr(name, [value])
+        else:
+            super().__setattr__(name, value)
+
+    def _is_the_models(self, name: str) -> bool:
+        """The `Env`'s attributes are also this object's, but for those that Gymnasium defines."""
+        is_own = name.startswith("_") or name.endswith("_space") or hasattr(GymEnv, name)
+        return not is_own and "_driver" in vars(self) and hasattr(self._driver.env.model, name)
+
     def _observation(self, batch: Any) -> Any:
         return map_space(
             lambda leaf, _, part: part.item() if isinstance(leaf, Discrete) else part[0, ...],

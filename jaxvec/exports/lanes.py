@@ -32,10 +32,11 @@ class PureLanes:
         # For each field that was set, its values with a lane axis.
         self.fields: dict[str, PyTree] = {}
         draws = type(env.model).render is not Env.render
+        fps = getattr(env.model, "render_fps", RENDER_FPS)
         self.facts: dict[str, Any] = {
             "spec": _spec(env),
             "render_mode": "rgb_array" if draws else None,
-            "metadata": {"render_modes": ["rgb_array"] * draws, "render_fps": RENDER_FPS},
+            "metadata": {"render_modes": ["rgb_array"] * draws, "render_fps": fps},
             "reward_range": _ANY_REWARD,
         }
 

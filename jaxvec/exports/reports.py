@@ -33,14 +33,19 @@ class Reporter:
         if self._times_episodes:
             self._began[slice(None) if mask is None else mask] = time.perf_counter()
 
+    def seconds_of(self, lanes: np.ndarray) -> np.ndarray:
+        """Return a monitor's `t` for the lanes whose episodes have just ended, and 0 elsewhere."""
+        now, seconds = time.perf_counter(), np.zeros(len(self._began))
+        seconds[lanes] = now - self._began[lanes]
+        if self._times_episodes:
+            self._began[lanes] = now
+        return seconds
+
     def reports(self, infos: Any, host_infos: Infos | None) -> tuple[Report, Report]:
         """Return the step's infos and the reset's. `infos` is that part of the `Results`."""
         info, valid, reset_info, first = infos or _NO_INFOS
         if self.is_monitored and "episode" in info and 1 in info["_episode"].tobytes():
-            now = time.perf_counter()
-            info["episode"]["t"] = now - self._began
-            if self._times_episodes:
-                self._began[info["_episode"] & valid] = now
+            info["episode"]["t"] = self.seconds_of((info["_episode"] & valid).nonzero()[0])
         taken = self._own_names
         if not (self._host and host_infos):
             info, reset_info = renamed(info, taken), renamed(reset_info, taken)

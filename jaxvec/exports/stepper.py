@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxvec.core import State, TimeStep, VecEnv, autoreset, spaces
 from jaxvec.core.compiled import compiled_for
-from jaxvec.support.pytrees import PyTree
+from jaxvec.support.pytrees import PyTree, zero_unless
 
 
 class Results(NamedTuple):
@@ -26,8 +26,19 @@ class Results(NamedTuple):
     @classmethod
     def of(cls, ts: TimeStep, same_step: bool) -> "Results":
         final_obs = ts.final_obs if same_step else None
-        infos = (ts.info, ts.valid, ts.reset_info, ts.first) if ts.info or ts.reset_info else None
+        info = ts.info
+        if has_only_episodes(ts):
+            info = info | {"episode": zero_unless(info["_episode"], info["episode"])}
+        infos = (info, ts.valid, ts.reset_info, ts.first) if info or ts.reset_info else None
         return cls(ts.obs, ts.reward, ts.terminated, ts.truncated, final_obs, infos)
+
+
+def has_only_episodes(ts: TimeStep) -> bool:
+    """Say whether the infos are just a plain monitor's."""
+    episode: Any = ts.info.get("episode")
+    is_plain = isinstance(episode, dict) and episode.keys() == {"l", "r"}
+    is_plain = is_plain and all(getattr(x, "ndim", None) == 1 for x in episode.values())
+    return is_plain and ts.info.keys() == {"episode", "_episode"} and not ts.reset_info
 
 
 class Stepper:
@@ -35,7 +46,7 @@ class Stepper:
 
     # Whether every array of the results is already a NumPy array of the caller's own.
     gives_numpy = False
-    # Where a quicker stepper can, a step that yields only obs, reward and the two flags.
+    # Where the caller needs no conversion, a step that yields the leaves of its `Results`.
     quick_step: Callable[[PyTree], Any] | None = None
     # Where it is not empty, those four as JAX arrays, to give the caller in place of the results'.
     shared: tuple[Any, ...] = ()

@@ -6,10 +6,10 @@ import secrets
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.vector.utils import batch_space
+from gymnasium.utils.env_checker import data_equivalence
 
 from jaxvec.backends.host import HostEnv
-from jaxvec.core import Info, State, VecEnv
+from jaxvec.core import Info, State, VecEnv, spaces
 from jaxvec.core.seeds import HOST_SEEDS
 from jaxvec.exports.arrays import Kind
 from jaxvec.exports.call_order import CallOrderError, Pending
@@ -54,9 +54,11 @@ class BaselinesVecEnv:
         self.num_envs, self.allow_early_resets = driver.num_envs, allow_early_resets
         self.single_observation_space = self.observation_space = driver.observation_space
         self.single_action_space = self.action_space = driver.action_space
+        # Old gym's wrappers read this.
+        self.is_vector_env = batched_spaces
         if batched_spaces:
-            self.observation_space = batch_space(driver.observation_space, self.num_envs)
-            self.action_space = batch_space(driver.action_space, self.num_envs)
+            self.observation_space = spaces.batched(driver.observation_space, self.num_envs)
+            self.action_space = spaces.batched(driver.action_space, self.num_envs)
         facts = driver.lanes.facts
         self.spec, self.reward_range = facts["spec"], facts["reward_range"]
         # The key was renamed in gym 0.22.
@@ -65,6 +67,8 @@ class BaselinesVecEnv:
 
         self._kind, self._pending, self._window = arrays, Pending(), Window()
         self._next_seeds: Any = None
+        # The seed and options of the last `reset_async`.
+        self._asked: tuple[Any, Any] = None, None
         self._is_mid_episode = False
 
     @property
@@ -96,9 +100,23 @@ class BaselinesVecEnv:
 
     def reset_async(self, seed: Any = None, return_info: bool = False, options: Any = None) -> None:
         self._allow_reset()
+        self._asked = seed, options
         self._pending.begin("reset", lambda: (*self._reset(seed, options), return_info))
 
-    def reset_wait(self, timeout: float | None = None, return_info: bool = False) -> Any:
+    def reset_wait(
+        self,
+        timeout: float | None = None,
+        return_info: bool = False,
+        *,
+        seed: Any = None,
+        options: Any = None,
+    ) -> Any:
+        """Old gym gives `seed` and `options` to both halves, or only to this one."""
+        given = zip((seed, options), self._asked, strict=True)
+        is_new = any(x is not None and not data_equivalence(x, old, True) for x, old in given)
+        if is_new and self._pending.name == "reset":
+            seed = self._asked[0] if seed is None else seed
+            self.reset_async(seed, self._collect("reset", timeout)[2], options or self._asked[1])
         obs, infos, was_asked = self._collect("reset", timeout)
         return (obs, infos) if return_info or was_asked else obs
 
@@ -108,6 +126,7 @@ class BaselinesVecEnv:
     def step_async(self, actions: Any) -> None:
         """Begin a step, which runs while the caller does other work."""
         self._driver.check_started("step_async")
+        self._pending.check_none("step_async")
         # The caller may reuse its array at once.
         action = copy.deepcopy(self._driver.read_action(actions))
         self._pending.begin("step", self._step, action)
@@ -140,7 +159,8 @@ class BaselinesVecEnv:
         grid = tile(self.get_images())
         return grid if mode == "rgb_array" else self._window.show(grid)
 
-    def close(self) -> None:
+    def close(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """The arguments are old gym's. Here it is `from_gym`'s `timeout` that bounds the wait."""
         self._pending.close()
         self._window.close()
         self._driver.close()
@@ -148,7 +168,9 @@ class BaselinesVecEnv:
     def __len__(self) -> int:
         return self.num_envs
 
-    def __getitem__(self, lane: int) -> Any:
+    def __getitem__(self, lane: int | slice) -> Any:
+        if isinstance(lane, slice):
+            return [self[i] for i in range(self.num_envs)[lane]]
         return self._host().lane_env(self._game_of(lane))
 
     def __setitem__(self, lane: int, env: Any) -> None:

@@ -1,17 +1,20 @@
 """Any `VecEnv` as a Gymnasium vector env."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
-from jaxvec.core import Info, State, VecEnv
+from jaxvec.core import Info, State, VecEnv, spaces
 from jaxvec.exports.arrays import Kind
 from jaxvec.exports.driver import Driver, Outcome
 from jaxvec.exports.infos import NOTHING, Report, add_columns, columns_of
+from jaxvec.exports.neighbours import check_same_step_callers
 from jaxvec.support.layout import LEAF_SPACES
 from jaxvec.support.pytrees import fits_jax
+from jaxvec.wrappers.monitor import monitor_of
 
 _OWN_NAMES = ("final_obs", "final_info", "_final_obs", "_final_info")
 
@@ -32,8 +35,10 @@ class GymVectorEnv(VectorEnv):
         self._kind, self.num_envs = arrays, driver.num_envs
         self.single_observation_space = driver.observation_space
         self.single_action_space = driver.action_space
-        self.observation_space = batch_space(driver.observation_space, self.num_envs)
-        self.action_space = batch_space(driver.action_space, self.num_envs)
+        self.observation_space = spaces.batched(driver.observation_space, self.num_envs)
+        self.action_space = spaces.batched(driver.action_space, self.num_envs)
+        self._is_monitored = monitor_of(env) is not None
+        self._has_infos = driver.same_step or self._is_monitored
         facts = driver.lanes.facts
         self.spec, self.render_mode = facts["spec"], facts["render_mode"]
         self.autoreset_mode = AutoresetMode[env.autoreset.upper()]
@@ -44,8 +49,15 @@ class GymVectorEnv(VectorEnv):
         """The jaxvec state, as `Monitor.stats` and the like take it."""
         return self._driver.state
 
+    @property
+    def envs(self) -> list[Any]:
+        """The real envs, where they are in this process."""
+        return self._driver.lane_objects()
+
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every lane, or those in `options["reset_mask"]`. Running statistics are kept."""
+        if self._driver.same_step:
+            check_same_step_callers()
         options = dict(options or {})
         mask = options.pop("reset_mask", None)
         outcome = self._driver.reset(seed, options, mask)
@@ -56,7 +68,11 @@ class GymVectorEnv(VectorEnv):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         driver = self._driver
         if driver.quick_step:
-            return *driver.quick_step(driver.read_action(actions)), {}  # type: ignore[return-value]
+            # Each leaf is copied only as it is read.
+            leaves = driver.quick_step(driver.read_action(actions))
+            obs, reward, terminated, truncated = islice(leaves, 4)
+            info = self._quick_info(terminated | truncated, leaves) if self._has_infos else {}
+            return obs, reward, terminated, truncated, info
         outcome = driver.step(driver.read_action(actions))
         if driver.same_step:
             info = self._same_step_info(outcome)
@@ -95,11 +111,38 @@ class GymVectorEnv(VectorEnv):
     def __repr__(self) -> str:
         return f"to_gym({self._driver.env!r})"
 
+    def _quick_info(self, done: np.ndarray, rest: Iterator[np.ndarray]) -> Info:
+        """Give what the general code below would, where the only infos are a plain monitor's."""
+        if not len(lanes := done.nonzero()[0]):
+            return {}
+        driver, info = self._driver, {}
+        final_obs = next(rest) if driver.same_step else None
+        if self._is_monitored:
+            mask, length, score = islice(rest, 3)
+            episode = {"l": length, "_l": done.copy(), "r": score, "_r": done.copy()}
+            episode["t"], episode["_t"] = driver.reporter.seconds_of(lanes), done.copy()
+            info = {"episode": episode, "_episode": mask}
+        if final_obs is not None:
+            info["final_info"] = (
+                {"episode": episode.copy(), "_episode": done.copy()} if info else {}
+            )
+            info["_final_obs"], info["_final_info"] = done, done.copy()
+            rows = final_obs.take(lanes, 0).astype(driver.observation_space.dtype, copy=False)
+            info["final_obs"] = self._column(rows, lanes)
+        return info
+
+    def _column(self, rows: Any, lanes: np.ndarray) -> np.ndarray:
+        column = np.empty(self.num_envs, object)
+        column[lanes] = np.fromiter(rows, object, len(lanes))
+        return column
+
     def _same_step_info(self, outcome: Outcome) -> Info:
         stepped = outcome.step_infos
         done = np.logical_or(outcome.results.terminated, outcome.results.truncated)
         lanes = done.nonzero()[0]
         if not len(lanes):
+            if stepped is NOTHING:
+                return {}
             # Only an agent that joins late starts an episode on such a step.
             joined = [outcome.reset_infos] * (self._driver.env.lineup.lanes_a_game > 1)
             return self._converted(self._columns(stepped, *joined))
@@ -121,9 +164,7 @@ class GymVectorEnv(VectorEnv):
         if self._kind == "jax" and isinstance(space, LEAF_SPACES):
             # One array is indexed by lane just as well, and a JAX array for each lane is slow.
             return driver.arrays.batch(space, outcome.results.final_obs)
-        column = np.empty(self.num_envs, object)
-        column[lanes] = np.fromiter(driver.final_observations(outcome, lanes), object, len(lanes))
-        return column
+        return self._column(driver.final_observations(outcome, lanes), lanes)
 
     def _columns(self, *reports: Report) -> Info:
         wholes = {lane: own for report in reports for lane, own in report.whole.items() if own}

@@ -35,6 +35,9 @@ class Window:
             self.close()
         return not self._dismissed
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Window, ()
+
     def close(self) -> None:
         self._dismissed = True
         if self._display:

@@ -17,3 +17,13 @@ BUILT_IN: dict[str, tuple[str, int | None, dict[str, Any]]] = {
     "Pendulum-v1": ("Pendulum", 200, {}),
     "Taxi-v4": ("Taxi", 200, {}),
 }
+# The mean return at which Gymnasium counts an env as solved.
+REWARD_THRESHOLDS = {
+    "Acrobot-v1": -100.0,
+    "CartPole-v1": 475.0,
+    "FrozenLake-v1": 0.7,
+    "FrozenLake8x8-v1": 0.85,
+    "MountainCar-v0": -110.0,
+    "MountainCarContinuous-v0": 90.0,
+    "Taxi-v4": 8.0,
+}

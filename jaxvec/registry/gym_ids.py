@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import gymnasium
 
-from jaxvec.registry.catalog import BUILT_IN
+from jaxvec.registry.catalog import BUILT_IN, REWARD_THRESHOLDS
 
 
 def name_of(id: str) -> str:
@@ -21,6 +21,7 @@ def announce(id: str, max_episode_steps: int | None) -> None:
             entry_point="jaxvec.exports.gym_makers:GymEnv",
             vector_entry_point="jaxvec.exports.gym_makers:make_vector",
             max_episode_steps=max_episode_steps,
+            reward_threshold=REWARD_THRESHOLDS.get(id),
             kwargs={"jaxvec_id": id},
         )
 

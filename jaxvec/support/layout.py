@@ -32,10 +32,14 @@ def map_space(fn: Callable[..., Any], space: Any, *values: Any, path: str = "") 
             map_space(fn, part, *(value[i] for value in values), path=f"{path}[{i}]")
             for i, part in enumerate(space.spaces)
         )
-    raise TypeError(
-        f"{path} is {space!r}, which cannot be an array. jaxvec takes Gymnasium's Box, Discrete, "
-        "MultiDiscrete, MultiBinary, Dict and Tuple. To drop a part of a host env's observation, "
-        "pass a factory such as "
+    raise not_an_array(path, space)
+
+
+def not_an_array(path: str, space: Any) -> TypeError:
+    return TypeError(
+        f"{path} is {space!r}, which cannot be an array. Compiled code takes Gymnasium's Box, "
+        "Discrete, MultiDiscrete, MultiBinary, Dict and Tuple. To drop a part of a host env's "
+        "observation, pass a factory such as "
         "`lambda: gymnasium.wrappers.FilterObservation(gymnasium.make(id), keys_to_keep)`."
     )
 
@@ -71,6 +75,10 @@ def integer_bounds(leaf: Any, dtype: Any = np.int64) -> tuple[np.ndarray, np.nda
 def check_action(leaf: Space, path: str, batch: np.ndarray, dtype: Any) -> None:
     """Refuse discrete actions that are out of range, and integers that `dtype` cannot hold."""
     if isinstance(leaf, Discrete):
+        # `argmin` starts several times sooner than a comparison.
+        least, most = batch.item(batch.argmin()), batch.item(batch.argmax())
+        if int(leaf.start) <= least and most < int(leaf.start) + int(leaf.n):
+            return
         wrong = (batch < int(leaf.start)) | (batch >= int(leaf.start) + int(leaf.n))
     elif isinstance(leaf, Box):
         wrong = batch.astype(dtype) != batch
@@ -107,26 +115,31 @@ def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], No
     """Return `check(leaves_of_a_batch, active)`, which refuses discrete actions out of range."""
     parts = leaves(space, map_space(lambda leaf, path: (leaf, path), space, path="action"))
     discrete = [
-        (i, leaf, path, *integer_bounds(leaf))
+        (i, leaf, path, _range_test(*integer_bounds(leaf)))
         for i, (leaf, path) in enumerate(parts)
         if not isinstance(leaf, Box)
     ]
 
     def check(batch: Sequence[np.ndarray], active: np.ndarray) -> None:
-        for i, leaf, path, low, high in discrete:
-            if not _is_within(batch[i], low, high):
+        for i, leaf, path, is_within in discrete:
+            if not is_within(batch[i]):
+                low = integer_bounds(leaf)[0]
                 used = np.where(active.reshape(-1, *(1,) * low.ndim), batch[i], low)
                 check_action(leaf, path, used, used.dtype)
 
     return check
 
 
-def _is_within(batch: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
-    # Python compares a few dozen numbers sooner than NumPy does.
-    if batch.ndim == 1 and len(batch) <= 64:
-        numbers = set(batch.tolist())
-        return low.item() <= min(numbers) and max(numbers) <= high.item()
-    return not (np.count_nonzero(batch < low) or np.count_nonzero(batch > high))
+def _range_test(low: np.ndarray, high: np.ndarray) -> Callable[[np.ndarray], bool]:
+    first = frozenset(() if low.ndim else range(low.item(), high.item() + 1)[:256])
+
+    def is_within(batch: np.ndarray) -> bool:
+        # Python looks up a few dozen numbers sooner than NumPy compares them.
+        if first and len(batch) <= 128 and first.issuperset(batch.tolist()):
+            return True
+        return not (np.count_nonzero(batch < low) or np.count_nonzero(batch > high))
+
+    return is_within
 
 
 def widest(a: Any, b: Any) -> Space | None:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxvec.support.arguments import check_names
+from jaxvec.support.flax_states import register_with_flax
 
 T = TypeVar("T")
 PyTree = Any
@@ -41,6 +42,7 @@ class Struct:
                     f"annotation: write `{field.name}: <type> = <default>`."
                 )
         jax.tree_util.register_dataclass(cls)
+        register_with_flax(cls, _dynamic_names(cls))
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with the given fields changed."""
@@ -56,8 +58,12 @@ def check_dynamic_fields(struct: Struct, values: Any, name: str) -> None:
     """Check that `values` is a dict of the struct's fields that may be traced."""
     if not isinstance(values, Mapping):
         raise TypeError(f"{name} must be a dict of field name: value, got {values!r}.")
-    names = [field.name for field in fields_of(struct) if not field.metadata.get("static")]
-    check_names(values, names, f"field of {type(struct).__name__} that can differ between lanes")
+    kind = f"field of {type(struct).__name__} that can differ between lanes"
+    check_names(values, _dynamic_names(struct), kind)
+
+
+def _dynamic_names(struct: Any) -> list[str]:
+    return [field.name for field in fields_of(struct) if not field.metadata.get("static")]
 
 
 def select(mask: Any, chosen: T, other: T) -> T:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete
 
 from jaxvec.support.layout import LEAF_SPACES, leaves, map_space
+from jaxvec.support.opaque import opaque_parts
 
 Writer = Callable[[Any, Any], None]
 
@@ -29,11 +31,18 @@ class Plan:
     info_spaces: Mapping[str, Space]
     x64: bool
     resets_at_once: bool
+    # Whether each step may bring back the new episodes' starts, however large they are.
+    spares_calls: bool
 
     def narrow(self, dtype: Any) -> np.dtype:
         """Return the dtype that JAX would hold `dtype` in."""
         dtype = np.dtype(dtype)
         return dtype if self.x64 or dtype.itemsize < 8 else np.dtype(f"{dtype.kind}4")
+
+    @cached_property
+    def opaque_parts(self) -> list[tuple[str, Space]]:
+        observed = opaque_parts(self.observation_space, "observation_space")
+        return observed + opaque_parts(self.action_space, "action_space")
 
     @property
     def nbytes(self) -> int:
@@ -85,8 +94,12 @@ class Observed:
         def take(leaf: Space, _: str) -> np.ndarray:
             return buffers.take(buffers.plan.narrow(leaf.dtype), leaf.shape)
 
+        def take_whole(leaf: Any, path: str) -> np.ndarray:
+            """Floats are rounded only as they cross into JAX, which an export can do without."""
+            return buffers.take(leaf.dtype, leaf.shape) if leaf.dtype == float else take(leaf, path)
+
         plan = buffers.plan
-        self.obs = map_space(take, plan.observation_space)
+        self.obs = map_space(take_whole, plan.observation_space)
         self.write_obs = _writer(plan.observation_space, self.obs, "The observation")
         self.info: dict[str, Any] = {}
         self._info_writers, self._seen = [], buffers.seen_infos
@@ -107,18 +120,23 @@ class Observed:
                     array[lane] = 0
 
 
-def split_actions(space: Space, batch: Any, lanes: slice) -> list[Any]:
-    """Return each lane's action, in memory of its own that the env may keep or change."""
+def action_splitter(space: Space, batch: Any, lanes: slice) -> Callable[[], list[Any]]:
+    """Return what reads each lane's action, into memory that the env may keep or change."""
     if isinstance(space, Discrete):
-        return batch[lanes].tolist()
+        return batch[lanes].tolist
     if isinstance(space, LEAF_SPACES):
-        rows = batch[lanes].copy()
-        return list(rows) if rows.ndim > 1 else [np.array(row) for row in rows]
-    columns = [split_actions(part, batch[key], lanes) for key, part in _parts(space)]
-    joined = zip(*columns, strict=True) if columns else [()] * (lanes.stop - lanes.start)
-    if isinstance(space, Dict):
-        return [dict(zip(space.spaces, row, strict=True)) for row in joined]
-    return list(joined)
+        rows = batch[lanes]
+        return lambda: list(rows.copy()) if rows.ndim > 1 else list(map(np.array, rows))
+    parts = [action_splitter(part, batch[key], lanes) for key, part in _parts(space)]
+
+    def split() -> list[Any]:
+        columns = [read() for read in parts]
+        joined = zip(*columns, strict=True) if columns else [()] * (lanes.stop - lanes.start)
+        if isinstance(space, Dict):
+            return [dict(zip(space.spaces, row, strict=True)) for row in joined]
+        return list(joined)
+
+    return split
 
 
 def _parts(space: Any) -> Iterable[tuple[Any, Space]]:
@@ -146,7 +164,8 @@ def _writer(space: Space, arrays: Any, name: str, exact: bool = False) -> Writer
 
 def _leaf_writer(array: np.ndarray, name: str, exact: bool) -> Writer:
     shape, dtype = array.shape[1:], array.dtype
-    harmless = {dtype, np.dtype(float), np.dtype(np.float32)} if dtype.kind == "f" else {dtype}
+    # A tuple finds the very object at once, where a set would hash it.
+    harmless = (dtype, np.dtype(float), np.dtype(np.float32)) if dtype.kind == "f" else (dtype,)
     takes_float = dtype.kind == "f" and not shape
 
     def write(lane: Any, value: Any) -> None:

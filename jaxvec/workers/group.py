@@ -2,7 +2,6 @@
 
 import copy
 import math
-import reprlib
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -15,8 +14,9 @@ import numpy as np
 from jaxvec.errors import HostEnvError
 from jaxvec.support.layout import is_one_number, widest
 from jaxvec.workers import gym_api
-from jaxvec.workers.buffers import Buffers, Plan, split_actions
+from jaxvec.workers.buffers import Buffers, Plan, action_splitter
 from jaxvec.workers.parallel_game import GameInfo, ParallelGame
+from jaxvec.workers.passing import Passing
 from jaxvec.workers.runner import Factory, Infos, LaneSpaces, Runner
 
 _IMMUTABLE = (float, int, str, np.number, np.bool_)
@@ -52,6 +52,7 @@ class Group(Runner):
             with suppress(HostEnvError):
                 self.close()
             raise
+        self.suits_any_thread = all(map(gym_api.suits_any_thread, self.envs.values()))
 
     def spaces(self) -> list[LaneSpaces]:
         return [gym_api.spaces_of(env, self.adapted[lane]) for lane, env in self.envs.items()]
@@ -71,11 +72,18 @@ class Group(Runner):
         return self._each(self.lanes[:1], ask, "while a spare one was tried")[0]
 
     def attach(self, plan: Plan, memory: Any = None) -> Buffers:
-        self.buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
-        for game in self.adapted.values():
-            if isinstance(game, ParallelGame):
-                game.wanted = plan.info_spaces
+        self.buffers = buffers = Buffers(plan, bytearray(plan.nbytes) if memory is None else memory)
+        share = slice(self.lanes.start, self.lanes.stop)
+        self._read_actions = action_splitter(plan.action_space, buffers.action, share)
+        # Memoryviews read and store a Python number several times quicker than NumPy does.
+        self._flags: Any = buffers.mask.data, buffers.terminated.data, buffers.truncated.data
+        self._rewards: Any = buffers.reward.data if is_one_number(plan.reward_space) else None
+        self.adapted = {lane: _fitted(env, plan) for lane, env in self.adapted.items()}
         return self.buffers
+
+    def give_objects(self, rows: Sequence[Any]) -> None:
+        for lane, env in self.adapted.items():
+            env.objects = rows[lane]
 
     def info_names(self) -> dict[str, bool]:
         return self.buffers.info_names()
@@ -85,20 +93,15 @@ class Group(Runner):
 
     def step(self, keep_infos: bool) -> Infos | None:
         buffers, plan, busy = self.buffers, self.buffers.plan, self.busy
-        share = slice(self.lanes.start, self.lanes.stop)
-        actions = split_actions(plan.action_space, buffers.action, share)
-        # Memoryviews store a Python number several times quicker than NumPy does.
-        rewards: Any = buffers.reward.data if is_one_number(plan.reward_space) else None
-        terminations, truncations = buffers.terminated.data, buffers.truncated.data
-        write_obs = buffers.after_step.write_obs
+        (active, terminations, truncations), rewards = self._flags, self._rewards
+        write_obs, envs = buffers.after_step.write_obs, self.adapted
         infos: Infos | None = ({}, {}) if keep_infos else None
-        rows = zip(self.adapted.items(), actions, buffers.mask[share].tolist(), strict=True)
         try:
-            for (lane, env), action, active in rows:
-                if not active:
+            for lane, action in enumerate(self._read_actions(), self.lanes.start):
+                if not active[lane]:
                     continue
                 busy[0] = lane
-                result = env.step(action)
+                result = envs[lane].step(action)
                 if type(result) is not tuple or len(result) != 5:
                     result = gym_api.as_five(result)
                 obs, reward, terminated, truncated, info = result
@@ -160,9 +163,8 @@ class Group(Runner):
         new = gym_api.spaces_of(env, adapted)[:2]
         if (widest(old[0], new[0]), new[1]) != old:
             raise ValueError(f"A lane's spaces cannot change, from {old} to {new}.")
-        if isinstance(adapted, ParallelGame):
-            adapted.wanted = plan.info_spaces
-        self.adapted[lane], self.envs[lane] = adapted, env
+        self.adapted[lane], self.envs[lane] = _fitted(adapted, plan), env
+        self.suits_any_thread &= gym_api.suits_any_thread(env)
 
     def close(self) -> None:
         envs = [*self.envs.items(), *((self.lanes.start, env) for env in self._spares)]
@@ -174,11 +176,10 @@ class Group(Runner):
                     stack.callback(self._each, [lane], partial(_close, env), "in close()")
 
     def _reset_lane(self, lane: int, seed: int | None, options: Any, infos: Infos | None) -> None:
-        arguments = {"seed": seed, "options": options}
-        result = self.adapted[lane].reset(**{k: v for k, v in arguments.items() if v is not None})
-        if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError(f"reset must return `obs, info`, got {reprlib.repr(result)}.")
-        obs, info = result
+        arguments = {} if seed is None else {"seed": seed}
+        if options is not None:
+            arguments["options"] = options
+        obs, info = gym_api.as_two(self.adapted[lane].reset(**arguments))
         self.buffers.after_reset.write_obs(lane, obs)
         if self.buffers.plan.info_spaces:
             self.buffers.after_reset.write_info(lane, gym_api.as_info(info))
@@ -198,6 +199,12 @@ class Group(Runner):
             except Exception as error:
                 raise failure(f"lane {lane}", doing, error) from error
         return results
+
+
+def _fitted(adapted: Any, plan: Plan) -> Any:
+    if isinstance(adapted, ParallelGame):
+        adapted.wanted = plan.info_spaces
+    return Passing(adapted, plan) if plan.opaque_parts else adapted
 
 
 def _close(env: Any, _: int) -> None:

@@ -11,10 +11,17 @@ from gymnasium import spaces
 
 from jaxvec.support.doors import library_of, takes_turns, way_in
 from jaxvec.support.layout import ONE_NUMBER, is_reward_space
+from jaxvec.support.opaque import covered
 from jaxvec.support.screenless import allow_drawing
 from jaxvec.workers.old_spaces import as_space
 from jaxvec.workers.parallel_game import ParallelGame
 from jaxvec.workers.runner import LaneSpaces
+
+_THREADLESS = (
+    "gymnasium.envs.classic_control.",
+    "gymnasium.envs.toy_text.",
+    "gymnasium.wrappers.common",
+)
 
 
 def adapt(env: Any) -> Any:
@@ -37,7 +44,7 @@ def adapt(env: Any) -> Any:
 def spaces_of(env: Any, adapted: Any) -> LaneSpaces:
     if isinstance(adapted, ParallelGame):
         return adapted.spaces
-    own = as_space(env.observation_space), as_space(env.action_space)
+    own = covered(as_space(env.observation_space)), covered(as_space(env.action_space))
     return LaneSpaces(
         *own, declared_reward(attribute(env, "reward_space") if has(env, "reward_space") else None)
     )
@@ -76,6 +83,12 @@ class LegacyEnv:
         last = self.space[-1] if isinstance(self.space, spaces.Tuple) else None
         is_pair = isinstance(last, spaces.Dict) and len(self.space) == 2
         return not (is_pair and result[1].keys() == self.space[1].keys())
+
+
+def as_two(result: Any) -> Any:
+    if not (isinstance(result, (tuple, list)) and len(result) == 2):
+        raise TypeError(f"reset must return `obs, info`, got {reprlib.repr(result)}.")
+    return result
 
 
 def as_five(result: Any) -> tuple[Any, ...]:
@@ -142,6 +155,12 @@ def is_wrapped(env: Any, name: tuple[str, str]) -> bool:
     return any(
         (c.__module__, c.__qualname__) == name for x in _layers(env) for c in type(x).__mro__
     )
+
+
+def suits_any_thread(env: Any) -> bool:
+    """Say whether this is one of Gymnasium's light envs, as `make` gives it, that does not draw."""
+    modules = (type(layer).__module__ for layer in _layers(env))
+    return all(x.startswith(_THREADLESS) for x in modules) and env.render_mode is None
 
 
 def holder_of(env: Any, name: str) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxvec.errors import ClosedError, HostEnvError, StaleStateError
 from jaxvec.support.layout import bound_restorer, leaves, map_space, range_check
+from jaxvec.support.memory import copy_each
 from jaxvec.workers import interrupts
 from jaxvec.workers.buffers import Buffers, Observed, Plan
 from jaxvec.workers.info_names import InfoNames
@@ -28,7 +29,19 @@ _FORKED = (
     "This env belongs to the process that made it, and cannot be used after a fork. "
     'Make one in this process, and start processes with multiprocessing\'s "spawn" method.'
 )
-_ONE = np.uint64(1)
+# On a CPU, to copy more bytes than this at every step costs more than a call at each end.
+_MOST_CARRIED = 2**16
+_pid = os.getpid()
+
+
+def _note_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+
+
+# Asking the system at each step would cost a microsecond.
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 class Link:
@@ -40,6 +53,8 @@ class Link:
         self.failure: BaseException | None = None
         # Set this to `({}, {})` to collect the envs' whole infos there.
         self.infos: Infos | None = None
+        # Set this to have some seeds stand for ones that are too large for JAX.
+        self.wide_seeds: dict[int, int] = {}
         # The call that ends a step which was sent, and the turn that it was sent at.
         self._pending: Callable[[], Infos | None] | None = None
         self._sent_from = b""
@@ -49,16 +64,13 @@ class Link:
         interrupts.watch()
         self._lock = threading.RLock()
         # A random start tells this env's states from any other's. Each lane holds a copy.
-        self._first_turn = 1 + secrets.randbits(63)
+        self._first_turn = self._number = 1 + secrets.randbits(63)
         self._turns = np.full((lanes, 1), self._first_turn, np.uint64)
         self.turn = self._turns.view(np.uint32)
         self._check_range = range_check(plan.action_space)
-        self._restorers = leaves(
-            plan.action_space,
-            map_space(
-                lambda leaf, _: bound_restorer(leaf, plan.narrow(leaf.dtype)), plan.action_space
-            ),
-        )
+        space = plan.action_space
+        restorers = map_space(lambda leaf, _: bound_restorer(leaf, plan.narrow(leaf.dtype)), space)
+        self._restorers = [(i, fn) for i, fn in enumerate(leaves(space, restorers)) if fn]
         self._info_names = InfoNames(runner, plan.info_spaces)
         self._bind(runner.attach(plan))
 
@@ -80,7 +92,7 @@ class Link:
         self._check_turn(turn)
         if end := self._pending:
             self._pending = None
-            self._turns += _ONE
+            self._use_turn()
             self._keep(end())
         else:
             self._lay_out(active, waiting, action)
@@ -100,10 +112,14 @@ class Link:
             self._start_episodes(due & own_ends & ~active & ~buffers.waiting, None, None)
         return results
 
-    def autoreset(self, turn: np.ndarray, mask: np.ndarray) -> list[np.ndarray]:
-        """Reset the lanes whose episodes a wrapper ended."""
+    def autoreset(
+        self, turn: np.ndarray, mask: np.ndarray, waiting: np.ndarray
+    ) -> list[np.ndarray]:
+        """Reset the lanes whose episodes a wrapper ended, and return all the new starts."""
         self._check_turn(turn)
-        self._turns += _ONE
+        self._use_turn()
+        if 1 not in (mask := mask & ~waiting).tobytes():
+            return self.reset_results
         if not self.runner.controls_lanes:
             raise HostEnvError(NO_LANE_CONTROL)
         if self._info_names.unseen:
@@ -122,15 +138,20 @@ class Link:
         # A reset of every lane takes another env's state too, for its statistics.
         if turn is not None and (not every_lane or self._is_spent(turn)):
             self._check_turn(turn)
-        self._turns += _ONE
-        self.await_pending()
+        self._use_turn()
+        self._await_pending()
         self._pending = None
         self.runner.settle()
         if seeds is not None:
             self._entropy[mask] = np.stack([seeds, np.zeros_like(seeds)], 1)[mask]
-        return self._start_episodes(mask, None if seeds is None else seeds.tolist(), options)
+        ints = None if seeds is None else [self.wide_seeds.get(x, x) for x in seeds.tolist()]
+        return self._start_episodes(mask, ints, options)
 
-    def await_pending(self) -> None:
+    def reach(self, method: str, args: Sequence[Any]) -> Any:
+        self._await_pending()
+        return getattr(self.runner, method)(*args)
+
+    def _await_pending(self) -> None:
         """Let a step that was sent come to its end, and keep its outcome for `step`."""
         if end := self._pending:
             outcome: Future[Infos | None] = Future()
@@ -158,11 +179,11 @@ class Link:
                 raise
 
     def check_owner(self) -> None:
-        if os.getpid() != self._owner:
+        if _pid != self._owner:
             raise HostEnvError(_FORKED)
 
     def shut(self) -> None:
-        if os.getpid() != self._owner:
+        if _pid != self._owner:
             return
         with self._lock:
             # Let go of the shared memory, and keep only its shapes.
@@ -175,23 +196,25 @@ class Link:
         outcome = [buffers.waiting, buffers.terminated, buffers.truncated]
         outcome += leaves(self.plan.reward_space, buffers.reward)
         starts = self._arrays(buffers.after_reset)
-        self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step), *starts]
+        is_small = sum(x.nbytes for x in starts) <= _MOST_CARRIED
+        self.carries_starts = is_small or self.plan.spares_calls
+        self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step)]
+        self.step_results += starts if self.carries_starts else []
         self.reset_results = [self.turn, *starts]
 
     def _lay_out(self, active: np.ndarray, waiting: np.ndarray, action: Sequence[Any]) -> None:
         """Use up the turn, and fill the buffers for a step."""
         self._check_range(action, active)
-        self._turns += _ONE
+        self._use_turn()
         self.runner.settle()
-        if self.plan.resets_at_once and _flags_as_int(waiting) & _flags_as_int(active):
+        if 1 in waiting.tobytes() and self.plan.resets_at_once and (waiting & active).any():
             raise HostEnvError(
                 "A wrapper cleared `terminated` or `truncated`; it may only set them."
             )
         self.buffers.mask[...], self.buffers.waiting[...] = active, waiting
-        for target, part, restore in zip(self._actions, action, self._restorers, strict=True):
-            target[...] = part
-            if restore:
-                restore(target)
+        copy_each(self._actions, action)
+        for index, restore in self._restorers:
+            restore(self._actions[index])
 
     def _start_episodes(
         self, mask: np.ndarray, seeds: Sequence[int] | None, options: Any
@@ -206,7 +229,11 @@ class Link:
         if self._pending and turn.tobytes() == self._sent_from:
             return False
         number = np.frombuffer(turn.tobytes(), np.uint64)[0]
-        return bool(self._first_turn <= number <= self._turns[0, 0])
+        return bool(self._first_turn <= number <= self._number)
+
+    def _use_turn(self) -> None:
+        self._number += 1
+        self._turns.fill(self._number)
 
     def _check_turn(self, turn: np.ndarray) -> None:
         if turn.tobytes() != self.turn.tobytes():
@@ -222,11 +249,6 @@ class Link:
         for name, space in self.plan.info_spaces.items():
             arrays += [*leaves(space, observed.info[name]), observed.info[f"_{name}"]]
         return arrays
-
-
-def _flags_as_int(flags: np.ndarray) -> int:
-    """On a few flags, Python's `&` is several times quicker than NumPy's."""
-    return int.from_bytes(flags.tobytes())
 
 
 def _close(runner: Runner, owner: int) -> None:

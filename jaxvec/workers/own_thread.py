@@ -47,6 +47,9 @@ class OwnThread:
     def attach(self, plan: Plan) -> Buffers:
         return self.group.attach(plan)
 
+    def give_objects(self, rows: Sequence[Any]) -> None:
+        self._run(self.group.give_objects, rows)
+
     def info_names(self) -> dict[str, bool]:
         return self.group.info_names()
 
@@ -55,6 +58,9 @@ class OwnThread:
             self._run(self.group.settle)
 
     def step(self, keep_infos: bool) -> Infos | None:
+        # Changing threads twice takes as long as several light envs do.
+        if self.group.suits_any_thread:
+            return self.group.step(keep_infos)
         return self._run(self.group.step, keep_infos)
 
     def begin_step(self, keep_infos: bool) -> Callable[[], Infos | None]:

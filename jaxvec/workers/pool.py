@@ -73,6 +73,9 @@ class Pool:
         memory = memoryview(mmap.mmap(self._memory.fileno(), 0))[self._header :]
         return Buffers(plan, memory)
 
+    def give_objects(self, rows: Sequence[Any]) -> None:
+        self._ask("give_objects", rows)
+
     def info_names(self) -> dict[str, bool]:
         return dict(chain(*(names.items() for names in self._ask("info_names"))))
 

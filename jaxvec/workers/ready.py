@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from jaxvec.errors import HostEnvError
 from jaxvec.support.layout import map_space
@@ -40,6 +41,12 @@ class ReadyVector(Runner):
         self.same_step = mode is AutoresetMode.SAME_STEP
         self.mode: Any = "same_step" if self.same_step else "next_step"
         self._idle = np.zeros(env.num_envs, bool)
+        # Gymnasium's wrapper reports an episode that has ended beside the next one's first info.
+        self._about_ends: set[str] = set()
+        while isinstance(env, VectorWrapper):
+            if isinstance(env, RecordEpisodeStatistics):
+                self._about_ends |= {env._stats_key, f"_{env._stats_key}"}
+            env = env.env
 
     def spaces(self) -> list[LaneSpaces]:
         env = self.env
@@ -135,16 +142,21 @@ class ReadyVector(Runner):
         started = done if self.same_step else self._idle
         self._write_infos(buffers.after_step, info, ~started, infos and infos[0])
         if started.any():
-            self._start_episodes(obs, info, started, infos)
+            own = {k: v for k, v in gym_api.as_info(info).items() if k not in self._about_ends}
+            self._start_episodes(obs, own, started, infos)
         if not self.same_step:
             self._idle = done
         elif done.any():
             for lane in np.flatnonzero(done):
                 buffers.after_step.write_obs(lane, info["final_obs"][lane])
-            self._write_infos(
-                buffers.after_step, info.get("final_info", {}), done, infos and infos[0]
-            )
+            self._write_infos(buffers.after_step, self._last_info(info), done, infos and infos[0])
         return infos
+
+    def _last_info(self, info: Any) -> Any:
+        """ALE has no `final_info`. Its one info is for both the last step and the reset."""
+        if "final_info" not in info:
+            return info
+        return info["final_info"] | {k: v for k, v in info.items() if k in self._about_ends}
 
     def _start_episodes(self, obs: Any, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
         self.buffers.after_reset.write_obs(ALL_LANES, obs)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Tuple
-from gymnasium.vector.utils import batch_space
 
-from jaxvec.core import Request, TimeStep, VecEnv
+from jaxvec.core import Request, TimeStep, VecEnv, spaces
 from jaxvec.support.arguments import INT32_MAX, check_count
 from jaxvec.support.pytrees import select
 from jaxvec.support.sums import count_up
@@ -25,7 +24,7 @@ class FrameStack(EpisodeWrapper):
     def __init__(self, env: VecEnv, size: int) -> None:
         super().__init__(env)
         self.size = check_count("size", size, high=MAX_FRAMES)
-        self.single_observation_space = batch_space(env.single_observation_space, self.size)
+        self.single_observation_space = spaces.batched(env.single_observation_space, self.size)
 
     def on_reset(self, obs: Any, request: Request) -> tuple[Any, Any]:
         frames = self._filled(obs)

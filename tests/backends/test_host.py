@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Text
+from gymnasium.spaces import Box, Dict, Discrete
 from host_envs import Counter, Echo, Faulty, Scripted
 from kit import lane, play, scan
 
@@ -269,7 +269,6 @@ def test_use_after_close(make):
     [
         ([Faulty, partial(Faulty, "constructor")], "lane 1 failed while it was made: no licence"),
         ([Counter, Echo], "same spaces.*lane 1"),
-        (partial(Scripted, Dict(mission=Text(9)), []), "mission.*FilterObservation"),
         ("CartPol-v1", "Did you mean"),
         (Counter(), "lambda"),
         (lambda: 3, "must return an env"),
@@ -351,3 +350,16 @@ def test_an_env_stays_on_the_thread_that_made_it():
 def test_envs_may_stay_on_the_callers_thread():
     env = jv.from_gym(Tied, workers=0, own_thread=False)
     assert env.get_attr("database")[0].execute("select 7").fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize("limit", [2, 4])
+def test_large_starts_come_in_a_call_of_their_own(mode, limit):
+    def large():
+        space = Box(0, 9, (2**15,))
+        return gymnasium.wrappers.TransformObservation(Counter(), partial(np.full, 2**15), space)
+
+    envs = [jv.from_gym(x, 2, workers=0, autoreset=mode) for x in (large, Counter)]
+    got, wanted = (play(jv.TimeLimit(env, limit), 8)[1] for env in envs)
+    assert got.obs[..., -1].tolist() == wanted.obs.tolist()
+    assert got.final_obs[..., -1].tolist() == wanted.final_obs.tolist()
+    assert envs[0].get_attr("calls") == envs[1].get_attr("calls")

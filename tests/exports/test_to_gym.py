@@ -343,7 +343,7 @@ def test_misuse():
         (ValueError, "one entry a lane", partial(env.reset, seed=[1])),
         (ValueError, "A seed must be", partial(env.reset, seed=-1)),
         (ValueError, r"bool\[2\]", partial(env.reset, options={"reset_mask": [0, 1]})),
-        (TypeError, "goes to a host env", partial(env.reset, options={"low": 0})),
+        (TypeError, "takes no options", partial(env.reset, options={"low": 0})),
         (ValueError, "Did you mean 'length'", partial(env.set_attr, "lenght", 1)),
         (ValueError, "takes numbers", partial(env.set_attr, "length", "long")),
         (ValueError, "bypass", partial(env.call, "step")),
@@ -388,3 +388,22 @@ def test_a_users_id_works_in_gymnasium():
     # Gymnasium refuses this id, which is no reason for jaxvec to.
     jv.register("Count to three", Counter)
     del registry["Count to three"], registry["mine/Count-v0"]
+
+
+@pytest.mark.tuning
+@pytest.mark.parametrize("wrap", [jv.Monitor, jv.FlattenObservation])
+@pytest.mark.sampled
+def test_the_short_path_gives_what_the_long_one_does(wrap, mode):
+    env = wrap(jv.make("CartPole-v1", 3, autoreset=mode, max_episode_steps=12))
+    short, long = jv.to_gym(env), jv.to_gym(env)
+    for export in (short, long):
+        export.reset(seed=0)
+    assert short._driver.quick_step
+    long._driver.quick_step = None
+    for _ in range(30):
+        steps = [export.step(np.array([0, 1, 1])) for export in (short, long)]
+        for *_, info in steps:
+            for part in (info, info.get("final_info", {})):
+                if episode := part.get("episode"):
+                    episode["t"] = episode["t"] > 0
+        assert data_equivalence(*steps, exact=True)

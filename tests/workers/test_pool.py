@@ -10,6 +10,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import gymnasium
 import jax
 import loky
 import numpy as np
@@ -41,6 +42,8 @@ def test_the_default_is_a_worker_a_core_with_no_jax_and_one_thread():
         assert len(set(env.call("pid")) - {os.getpid()}) == env.num_envs
         assert not any(env.call("has_jax"))
         assert set(env.call("variable", "OPENBLAS_NUM_THREADS")) == {"1"}
+        play(env, 100)
+        assert env.call("cores") == (os.sched_getaffinity(0),) * env.num_envs
 
 
 def test_an_idle_pool_uses_no_cpu():
@@ -122,6 +125,31 @@ def test_a_ctrl_c_just_before_an_order_leaves_the_pool_usable(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             env.step(state, [0] * 4)
         assert play(env, 2)[1].obs[-1].tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_ctrl_c_while_a_step_is_pending_leaves_the_env_usable(workers):
+    with jv.from_gym(partial(Faulty, "slow"), 2, workers=workers) as env:
+        state, _ = env.recv(env.send(env.reset(0)[0], [0, 0]))
+        pending = env.send(state, [1, 0])
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        old = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                env.recv(pending)
+        finally:
+            signal.signal(signal.SIGINT, old)
+        assert env.step(env.reset(0)[0], [0, 0])[1].obs.tolist() == [1, 1]
+
+
+def test_only_gymnasiums_own_light_envs_leave_their_thread():
+    def suits(factory, **settings):
+        with jv.from_gym(factory, workers=0, **settings) as env:
+            return env.link.runner.group.suits_any_thread
+
+    assert suits("CartPole-v1") and suits("Taxi-v4")
+    assert not (suits("CartPole-v1", render_mode="rgb_array") or suits(Faulty))
+    assert not suits(lambda: gymnasium.Wrapper(gymnasium.make("CartPole-v1")))
 
 
 def test_close_waits_for_every_env(tmp_path):
@@ -257,6 +285,7 @@ print(*env.call("pid"))
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("width", [1, 256])
+@pytest.mark.sampled
 def test_ctrl_c_ends_a_long_scan(tmp_path, workers, width):
     # A wide policy moves the callbacks off the main thread, where Python sees no signals.
     script = start_script(

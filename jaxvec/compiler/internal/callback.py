@@ -54,7 +54,7 @@ def is_partitioned(ctx: Any) -> bool:
 def _run(*args: Any, fn: HostFunction, results: Any, gated: bool, **_: Any) -> list[jax.Array]:
     if gated and not args[1].any():
         return plain.skipped(results, *args)
-    return [jnp.asarray(result) for result in plain.call_and_copy(fn, *args)]
+    return [jnp.asarray(result) for result in plain.call_and_copy(fn, results, *args)]
 
 
 @cache

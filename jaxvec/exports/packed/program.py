@@ -11,7 +11,6 @@ from jaxvec.core import State, TimeStep, VecEnv, spaces
 from jaxvec.exports.packed.packer import Packer, can_pack
 from jaxvec.exports.packed.views import Viewer
 from jaxvec.exports.stepper import Results, step_env
-from jaxvec.support.layout import map_space
 from jaxvec.support.pytrees import PyTree, zeros_like
 
 Packed = Sequence[jax.Array]
@@ -28,6 +27,8 @@ class Layout(NamedTuple):
     # Whether obs, reward and flags are also returned as JAX arrays, to share with the caller.
     shares: bool
     packs_obs: bool
+    # Those of the observation's leaves, which JAX may hold in fewer bits.
+    obs_dtypes: tuple[np.dtype, ...]
 
 
 class Program:
@@ -45,7 +46,7 @@ class Program:
         self._action = action if self.holds_action else None
         # An accelerator's state stays there, so it is packed apart from the results.
         labels = ["all"] * 3 if layout.on_cpu else ["state", "results", None]
-        results = self._results(self._ts)
+        results = jax.eval_shape(self._results, self._ts)
         self._packer = Packer((state, results, self._action), labels)
 
         _, outputs, inputs = self._packer.slots
@@ -84,9 +85,7 @@ class Program:
         return results if self.layout.packs_obs else results._replace(obs=None)
 
     def _declared_dtypes(self, results: Results) -> list[np.dtype]:
-        """JAX may hold an observation in fewer bits than its space says."""
         dtypes = jax.tree.map(lambda leaf: leaf.dtype, results)
         if results.obs is not None:
-            space = self.env.single_observation_space
-            dtypes = dtypes._replace(obs=map_space(lambda leaf, _: leaf.dtype, space))
+            dtypes = dtypes._replace(obs=self.layout.obs_dtypes)
         return jax.tree.leaves(dtypes)

@@ -6,23 +6,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space
 
 from jaxvec.core import State, TimeStep, VecEnv
 from jaxvec.core.compiled import compiled_for
 from jaxvec.exports.arrays import NumpyArrays
 from jaxvec.exports.packed.program import Layout, Packed, Program
-from jaxvec.exports.stepper import Results, Stepper, own_copy
+from jaxvec.exports.stepper import Results, Stepper, has_only_episodes, own_copy
+from jaxvec.support.layout import map_space
 from jaxvec.support.pytrees import PyTree
+from jaxvec.wrappers.monitor import monitor_of
 
 
 class PackedStepper(Stepper):
     """For an env on one device. `resets_lanes` says whether the export has a partial reset."""
 
     def __init__(
-        self, env: VecEnv, same_step: bool, arrays: NumpyArrays, resets_lanes: bool
+        self, env: VecEnv, same_step: bool, arrays: NumpyArrays, space: Space, resets_lanes: bool
     ) -> None:
         super().__init__(env, same_step)
         self._arrays, self._resets_lanes = arrays, resets_lanes
+        self._dtypes = tuple(jax.tree.leaves(map_space(lambda leaf, _: leaf.dtype, space)))
 
     def hold(self, state: State, ts: TimeStep) -> Results:
         layout, kept = self._layout_for(state, ts), compiled_for(self.env).exports
@@ -30,8 +34,11 @@ class PackedStepper(Stepper):
             kept[layout] = Program(self.env, layout)
         self._program = program = kept[layout]
         self.gives_numpy = type(self._arrays) is NumpyArrays and program.viewer.is_all_packed
-        has_more = self.same_step or ts.info or ts.reset_info or not isinstance(ts.obs, jax.Array)
-        self.quick_step = self._step_leaves if self.gives_numpy and not has_more else None
+        is_monitored = has_only_episodes(ts) and "_episode" in self.env.done_keys
+        is_plain = isinstance(ts.obs, jax.Array) and (
+            is_monitored or not (ts.info or ts.reset_info or monitor_of(self.env))
+        )
+        self.quick_step = self._step_leaves if self.gives_numpy and is_plain else None
         return program.as_results(self._take(*program.pack(state, ts)))
 
     @property
@@ -86,5 +93,11 @@ class PackedStepper(Stepper):
         packs_obs = not shares or (self._resets_lanes and not self._arrays.immutable)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         return Layout(
-            structure, shapes, device.platform == "cpu", self.same_step, shares, packs_obs
+            structure,
+            shapes,
+            device.platform == "cpu",
+            self.same_step,
+            shares,
+            packs_obs,
+            self._dtypes,
         )
