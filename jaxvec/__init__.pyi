@@ -26,6 +26,7 @@ from .errors import StaleStateError as StaleStateError
 from .errors import UnknownEnvError as UnknownEnvError
 from .exports.to_baselines import to_baselines as to_baselines
 from .exports.to_gym import to_gym as to_gym
+from .exports.to_gymnax import to_gymnax as to_gymnax
 from .exports.to_sb3 import to_sb3 as to_sb3
 from .loops.evaluate import Evaluation as Evaluation
 from .loops.evaluate import evaluate as evaluate

@@ -1,0 +1,1 @@
+"""Shows a batch as one env, for programs that `vmap` it themselves."""

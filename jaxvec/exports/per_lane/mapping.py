@@ -1,0 +1,72 @@
+"""Turns a function of whole batches into a function of one lane, whose `vmap` is the first."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+from jaxvec.support.pytrees import PyTree
+
+# Given the number of lanes, and arguments that each have a lane axis.
+Batched = Callable[..., PyTree]
+
+
+def for_any_lanes(batched: Batched) -> Callable[..., PyTree]:
+    """Outside `vmap`, and for derivatives, it is a batch of one."""
+
+    def alone(*args: PyTree) -> PyTree:
+        return first_lane(batched(1, *spread(1, args)))
+
+    mapped = jax.custom_jvp(_with_rule(alone, batched))
+    # Under `vmap`, JAX needs the same results to be mapped with derivatives as without.
+    mapped.defjvp(lambda args, tangents: (mapped(*args), jax.jvp(alone, args, tangents)[1]))
+    return mapped
+
+
+def for_fixed_lanes(batched: Batched, lanes: int) -> Callable[..., PyTree]:
+    """For a host env, which has just so many lanes, and no derivatives."""
+
+    def refuse(got: str) -> None:
+        raise ValueError(
+            f"This host env has {lanes} lanes, so to_gymnax's reset and step need a vmap over "
+            f"exactly {lanes}, but got {got}. Make the env with the program's number of envs, and "
+            "another env for evaluation."
+        )
+
+    def checked(size: int, *args: PyTree) -> PyTree:
+        if size != lanes:
+            refuse(f"one over {size}")
+        return batched(lanes, *args)
+
+    def alone(*args: PyTree) -> PyTree:
+        def run(*args: PyTree) -> PyTree:
+            return first_lane(batched(lanes, *spread(lanes, args)))
+
+        if lanes == 1:
+            return run(*args)
+        # JAX traces this before it applies the rule, so it can fail only if it is run.
+        return jax.pure_callback(partial(refuse, "none"), jax.eval_shape(run, *args))
+
+    return lambda *args: _with_rule(alone, checked)(*jax.lax.stop_gradient(args))
+
+
+def spread(lanes: int, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (lanes, *jnp.shape(x))), tree)
+
+
+def first_lane(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[0], tree)
+
+
+def _with_rule(alone: Callable[..., PyTree], batched: Batched) -> Any:
+    def rule(size: int, are_mapped: Any, *args: PyTree) -> tuple[PyTree, PyTree]:
+        whole = jax.tree.map(lambda x, has: x if has else spread(size, x), list(args), are_mapped)
+        results = batched(size, *whole)
+        return results, jax.tree.map(lambda _: True, results)
+
+    mapped = custom_vmap(alone)
+    mapped.def_vmap(rule)
+    return lambda *args: mapped(*args)
