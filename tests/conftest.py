@@ -27,13 +27,14 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("setting") != "strict":
+    is_default = config.getoption("setting") == "strict"
+    if not is_default:
         # The default setting has run every combination of these.
         for item in items:
             if item.originalname == "test_wrapper_follows_the_model":
                 item.add_marker("sampled")
     if not config.getoption("all_cases"):
-        left_out = set(variants.find(items))
+        left_out = set(variants.find(items, in_pairs=is_default))
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 

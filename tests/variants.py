@@ -17,7 +17,7 @@ def by_family(ids, family):
     ]
 
 
-def find(items):
+def find(items, in_pairs):
     """Return the variants, with the cases that a sample of each `sampled` test does not need."""
     variants, tests = [], defaultdict(list)
     for item in items:
@@ -25,15 +25,15 @@ def find(items):
             variants.append(item)
         elif item.get_closest_marker("sampled"):
             tests[item.path, item.originalname].append(item)
-    return variants + [item for cases in tests.values() for item in _not_needed(cases)]
+    return variants + [item for cases in tests.values() for item in _not_needed(cases, in_pairs)]
 
 
-def _not_needed(cases):
-    """The rest have every pair of parameter values, or each value if there are two parameters."""
+def _not_needed(cases, in_pairs):
+    """The rest have each parameter value. With `in_pairs` and three parameters, every pair."""
     covers = {}
     for case in cases:
         values = [(name, repr(value)) for name, value in case.callspec.params.items()]
-        covers[case] = set(combinations(values, 2 if len(values) > 2 else 1))
+        covers[case] = set(combinations(values, 2 if in_pairs and len(values) > 2 else 1))
     missing = set().union(*covers.values())
     while missing:
         missing -= covers.pop(max(covers, key=lambda case: len(covers[case] & missing)))

@@ -40,7 +40,7 @@ def beside(env, params, steps):
     return ts
 
 
-@pytest.mark.parametrize("name", by_family(CRAFTAX, lambda name: "Classic" in name))
+@pytest.mark.parametrize("name", by_family(CRAFTAX, lambda name: "Craftax"))
 def test_every_craftax_fits_the_engine(name):
     model = jv.from_gymnax(make_craftax_env_from_name(name, auto_reset=True))
     assert_traces(model)

@@ -35,7 +35,8 @@ def test_steps_are_ales_own(mode, theirs):
 
 
 def test_the_dqn_protocol_still_scores_whole_games():
-    start = {"noop_max": 30, "use_fire_reset": True}
+    # With five frames a stack, the starts are too large to come with each step.
+    start = {"noop_max": 30, "use_fire_reset": True, "stack_num": 5}
     _, steps = play_ale("space_invaders", ACTIONS, autoreset_mode="SameStep", **start)
     frames, scores, over = (np.array([step[i] for step in steps]) for i in range(3))
     games = jv.from_atari("space_invaders", 2, episodic_life=True, reward_clipping=True, **start)

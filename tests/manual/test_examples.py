@@ -44,6 +44,7 @@ def test_ppo_learns(example, arguments, least, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.variant  # `test_data_parallel_ppo_learns` trains the same code over devices.
 def test_ppo_learns_with_a_device_a_core(tmp_path):
     command = [sys.executable, ppo.__file__, "--shard", "--steps=60000"]
     variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
@@ -52,7 +53,10 @@ def test_ppo_learns_with_a_device_a_core(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("example", "steps"), [(halfcheetah, 20_000), (atari, 2048)])
+@pytest.mark.parametrize(
+    ("example", "steps"),
+    [pytest.param(halfcheetah, 20_000, marks=pytest.mark.variant), (atari, 2048)],
+)
 def test_ppo_runs_on_simulators_that_take_too_long_to_learn_here(example, steps, tmp_path):
     assert np.isfinite(example.main([f"--steps={steps}", f"--plot={tmp_path / 'curve.png'}"]))
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
@@ -64,6 +68,7 @@ def test_two_halves_learn():
 
 
 @pytest.mark.slow
+@pytest.mark.variant  # The adapters' tests train the same example on JaxMARL.
 def test_a_shared_policy_learns_on_pettingzoo(tmp_path):
     arguments = ["--pettingzoo", "--steps=200000", f"--plot={tmp_path / 'curve.png'}"]
     score, chance = shared_policy.main(arguments)

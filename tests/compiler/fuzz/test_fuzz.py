@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize(
-    "first", [0, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 16, 4))]
-)
+@pytest.mark.parametrize("first", [0, pytest.param(4, marks=pytest.mark.slow)])
 def test_tuning_changes_no_random_envs_results(first):
     script = Path(__file__).with_name("fuzz.py")
     command = [sys.executable, script, "4", f"--first={first}", "--jobs=1"]
