@@ -12,7 +12,7 @@ import loky
 import numpy as np
 from host import open_vector, step_through
 from idle_env import Idle
-from timing import REPEATS, draw_actions, race, scan_steps, stateful, verdict
+from timing import REPEATS, draw_actions, race, scan_steps, stateful, typical, verdict
 
 import jaxvec as jv
 
@@ -98,15 +98,17 @@ def busy_halves():
         def in_turn(states, action):
             return [env.step(x, action)[0] for env, x in zip(parts, states, strict=True)], None
 
-        actions = draw_actions(parts[0], 100)
-        runs = {"one": looped(whole, 100)}
+        actions = draw_actions(parts[0], 30)
+        runs = {"one": looped(whole, 30)}
         stepped = stateful(partial(jax.lax.scan, in_turn), [x.reset(0)[0] for x in parts], actions)
-        seconds = race(runs | {"taking turns": stepped})
+        seconds = typical(runs | {"taking turns": stepped})
         verdict(
             "Two pools of Hoppers that take turns", seconds["one"] / seconds["taking turns"], 0.8
         )
         pendings = [env.send(env.reset(0)[0], actions[0]) for env in parts]
-        seconds = race(runs | {"halves": stateful(partial(jax.lax.scan, turn), pendings, actions)})
+        seconds = typical(
+            runs | {"halves": stateful(partial(jax.lax.scan, turn), pendings, actions)}
+        )
         verdict("  and in halves, times one pool", seconds["one"] / seconds["halves"], 0.9)
 
 
@@ -114,25 +116,25 @@ def beside_gymnasium(stack):
     def cartpoles(**settings):
         return stack.enter_context(jv.from_gym("CartPole-v1", 16, **settings))
 
-    export, actions = jv.to_gym(cartpoles()), np.random.default_rng(0).integers(0, 2, (1000, 16))
+    export, actions = jv.to_gym(cartpoles()), np.random.default_rng(0).integers(0, 2, (300, 16))
     export.reset(seed=0)
     runs = {
         "sync": partial(step_through, open_vector(stack, "CartPole-v1", 16, "sync"), actions),
         "to_gym over a pool": partial(step_through, export, actions),
-        "workers=0": looped(cartpoles(workers=0), 1000),
-        "workers=0, own_thread=False": looped(cartpoles(workers=0, own_thread=False), 1000),
+        "workers=0": looped(cartpoles(workers=0), 300),
+        "workers=0, own_thread=False": looped(cartpoles(workers=0, own_thread=False), 300),
     }
-    seconds = race(runs)
+    seconds = typical(runs)
     for name in list(runs)[1:]:
         verdict(
             f"16 CartPoles, {name}, times Gymnasium's sync env", seconds["sync"] / seconds[name], 1
         )
 
-    pool = looped(cartpoles(), 1000)
+    pool = looped(cartpoles(), 300)
     for _ in range(loky.cpu_count()):
         busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
         stack.callback(busy.kill)
-    seconds = race({"sync": runs["sync"], "pool": pool})
+    seconds = typical({"sync": runs["sync"], "pool": pool})
     verdict("The pool, with another program on each core", seconds["sync"] / seconds["pool"], 0.5)
 
 

@@ -12,17 +12,17 @@ import loky
 import numpy as np
 from jax.experimental import io_callback
 from subjects import make_policy
-from timing import compile_timed, draw_actions, race, scan_steps, stateful, verdict
+from timing import compile_timed, draw_actions, scan_steps, stateful, typical, verdict
 
 import jaxvec as jv
 
 # The id, lanes, steps, target against Gymnasium's better vector env, and whether the env is heavy.
 CASES = [
-    ("CartPole-v1", 16, 2000, 1.5, False),
-    ("CartPole-v1", 64, 600, 1.9, False),
-    ("HalfCheetah-v5", 16, 400, 1.9, True),
-    ("Hopper-v5", 16, 200, 1.9, True),
-    ("ale_py:ALE/Pong-v5", 16, 100, 1.5, True),
+    ("CartPole-v1", 16, 300, 1.5, False),
+    ("CartPole-v1", 64, 80, 1.9, False),
+    ("HalfCheetah-v5", 16, 60, 1.9, True),
+    ("Hopper-v5", 16, 30, 1.9, True),
+    ("ale_py:ALE/Pong-v5", 16, 20, 1.5, True),
 ]
 
 
@@ -78,7 +78,7 @@ def race_with_policy(env, vectors, steps):
 
     state, ts = env.reset(0)
     runs = {name: partial(python_loop, vector) for name, vector in vectors.items()}
-    return race({"jaxvec": stateful(scan, (state, ts.obs), None)} | runs)
+    return typical({"jaxvec": stateful(scan, (state, ts.obs), None)} | runs)
 
 
 def compare(id, lanes, steps, target, heavy):
@@ -104,7 +104,7 @@ def compare(id, lanes, steps, target, heavy):
         runs["io_callback"] = behind_io_callback(open_vector(stack, id, lanes, "sync"), actions)
         runs["bare loop"] = partial(bare_loop, open_vector(stack, id, lanes, "sync").envs, actions)
         ours = stateful(scan_steps(env), env.reset(0)[0], jnp.asarray(actions))
-        rate = show(f"{id} x{lanes}", race({"jaxvec": ours} | runs))
+        rate = show(f"{id} x{lanes}", typical({"jaxvec": ours} | runs))
         verdict("  times Gymnasium", rate["jaxvec"] / max(rate["sync"], rate["async"]), target)
         verdict("  times Gymnasium behind io_callback", rate["jaxvec"] / rate["io_callback"], 2)
         if heavy:

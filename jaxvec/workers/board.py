@@ -171,9 +171,7 @@ class WorkerSide(_Side):
 
     def next_order(self) -> int | None:
         """Wait for an order. None means that the pool has hung up."""
-        if self._spin(self._has_order, _POSTED_AT):
-            self._home.go_back()
-        else:
+        if not self._spin(self._has_order, _POSTED_AT):
             self._memory[self._sleeping] = _ASLEEP[0]
             self._fence()
             if not self._has_order():
@@ -181,6 +179,8 @@ class WorkerSide(_Side):
             self._memory[self._sleeping] = 0
             if not self._has_order():
                 return None
+        # Also after sleeping: two workers on one core make each other late, and so both sleep.
+        self._home.go_back()
         self._fence()
         self._round += 1
         return int(self._numbers[_ORDER])
