@@ -8,7 +8,8 @@ from timing import draw_actions, stateful, typical, verdict
 
 import jaxvec as jv
 
-STEPS = 50
+# Many short rounds, since the differences are smaller than the machine's swings.
+STEPS, ROUNDS = 10, 75
 PROTOCOL = {"repeat_action_probability": 0.25, "use_fire_reset": False}
 
 
@@ -30,7 +31,8 @@ def compare(game, rom, lanes):
             "jaxvec": stateful(lambda *args: jax.lax.scan(step, *args), env.reset(0)[0], actions),
             "ALE": looped(AtariVectorEnv(rom, lanes, noop_max=0, **PROTOCOL)),
             "EnvPool": looped(envpool.make_gymnasium(f"{game}-v5", num_envs=lanes, **PROTOCOL)),
-        }
+        },
+        ROUNDS,
     )
     rates = ", ".join(f"{name} {lanes * STEPS / x / 1e3:.2f}" for name, x in seconds.items())
     print(f"{game} x{lanes}: {rates}")

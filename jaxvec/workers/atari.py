@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxvec.workers.ready import ReadyVector
+from jaxvec.workers.runner import Infos
 
 
 class AtariVector(ReadyVector):
@@ -49,6 +50,21 @@ class AtariVector(ReadyVector):
         self.env.send(action)
         self._is_owed = True
         return self._receive
+
+    def _end_step(self, receive: Callable[[], Any], infos: Infos | None) -> Infos | None:
+        """Both cores wait for this, with cold caches, so a step with no end does the least."""
+        buffers, results = self.buffers, receive()
+        obs, _, terminated, truncated, info = results
+        if 1 in terminated.tobytes() + truncated.tobytes() + self._idle.tobytes():
+            return super()._end_step(lambda: results, infos)
+        self._take_obs(obs)
+        buffers.reward[...], buffers.terminated[...], buffers.truncated[...] = results[1:4]
+        self._write_infos(buffers.after_step, info, buffers.mask, infos and infos[0])
+        return infos
+
+    def _take_obs(self, obs: Any) -> None:
+        # ALE makes a new array at each step.
+        self.buffers.after_step.adopt(obs)
 
     def _receive(self) -> Any:
         self._is_owed = False

@@ -101,6 +101,8 @@ class Observed:
         plan = buffers.plan
         self.obs = map_space(take_whole, plan.observation_space)
         self.write_obs = _writer(plan.observation_space, self.obs, "The observation")
+        # The leaves of the observation, and then of each info and its mask.
+        self.arrays = leaves(plan.observation_space, self.obs)
         self.info: dict[str, Any] = {}
         self._info_writers, self._seen = [], buffers.seen_infos
         for name, space in plan.info_spaces.items():
@@ -108,6 +110,12 @@ class Observed:
             self.info |= {name: arrays, f"_{name}": reported}
             write = _writer(space, arrays, f"info[{name!r}]", exact=True)
             self._info_writers.append((name, write, reported, leaves(space, arrays)))
+            self.arrays += [*leaves(space, arrays), reported]
+
+    def adopt(self, obs: np.ndarray) -> None:
+        """Use this array, which nothing else does, in place of a Box's own. That saves a copy."""
+        self.obs = self.arrays[0] = obs
+        self.write_obs = obs.__setitem__
 
     def write_info(self, lane: int, info: Mapping[str, Any]) -> None:
         self._seen.update(info)

@@ -14,7 +14,7 @@ from jaxvec.errors import ClosedError, HostEnvError, StaleStateError
 from jaxvec.support.layout import bound_restorer, leaves, map_space, range_check
 from jaxvec.support.memory import copy_each
 from jaxvec.workers import interrupts
-from jaxvec.workers.buffers import Buffers, Observed, Plan
+from jaxvec.workers.buffers import Buffers, Plan
 from jaxvec.workers.info_names import InfoNames
 from jaxvec.workers.runner import NO_LANE_CONTROL, Infos, Runner
 
@@ -47,7 +47,7 @@ if os.name == "posix":
 class Link:
     def __init__(self, runner: Runner, plan: Plan) -> None:
         self.runner, self.plan, lanes = runner, plan, plan.num_envs
-        self._owner = os.getpid()
+        self._owner = _pid
         self._finalizer = weakref.finalize(self, _close, runner, self._owner)
         # The error that a callback last raised, which JAX hands on only as text.
         self.failure: BaseException | None = None
@@ -73,6 +73,10 @@ class Link:
         self._restorers = [(i, fn) for i, fn in enumerate(leaves(space, restorers)) if fn]
         self._info_names = InfoNames(runner, plan.info_spaces)
         self._bind(runner.attach(plan))
+
+    @property
+    def step_results(self) -> list[np.ndarray]:
+        return self._outcome + self.buffers.after_step.arrays + self._carried
 
     def send(
         self, turn: np.ndarray, active: np.ndarray, waiting: np.ndarray, *action: np.ndarray
@@ -193,13 +197,12 @@ class Link:
     def _bind(self, buffers: Buffers) -> None:
         self.buffers = buffers
         self._actions = leaves(self.plan.action_space, buffers.action)
-        outcome = [buffers.waiting, buffers.terminated, buffers.truncated]
-        outcome += leaves(self.plan.reward_space, buffers.reward)
-        starts = self._arrays(buffers.after_reset)
+        self._outcome = [self.turn, buffers.waiting, buffers.terminated, buffers.truncated]
+        self._outcome += leaves(self.plan.reward_space, buffers.reward)
+        starts = buffers.after_reset.arrays
         is_small = sum(x.nbytes for x in starts) <= _MOST_CARRIED
         self.carries_starts = is_small or self.plan.spares_calls
-        self.step_results = [self.turn, *outcome, *self._arrays(buffers.after_step)]
-        self.step_results += starts if self.carries_starts else []
+        self._carried = starts if self.carries_starts else []
         self.reset_results = [self.turn, *starts]
 
     def _lay_out(self, active: np.ndarray, waiting: np.ndarray, action: Sequence[Any]) -> None:
@@ -244,14 +247,8 @@ class Link:
             for kept, new in zip(self.infos, infos, strict=True):
                 kept.update(new)
 
-    def _arrays(self, observed: Observed) -> list[np.ndarray]:
-        arrays = leaves(self.plan.observation_space, observed.obs)
-        for name, space in self.plan.info_spaces.items():
-            arrays += [*leaves(space, observed.info[name]), observed.info[f"_{name}"]]
-        return arrays
-
 
 def _close(runner: Runner, owner: int) -> None:
     # A forked child must leave its parent's envs alone.
-    if os.getpid() == owner:
+    if _pid == owner:
         runner.close()

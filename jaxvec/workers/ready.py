@@ -41,6 +41,8 @@ class ReadyVector(Runner):
         self.same_step = mode is AutoresetMode.SAME_STEP
         self.mode: Any = "same_step" if self.same_step else "next_step"
         self._idle = np.zeros(env.num_envs, bool)
+        # The bytes of the mask that the next step must have.
+        self._expected = (~self._idle).tobytes()
         # Gymnasium's wrapper reports an episode that has ended beside the next one's first info.
         self._about_ends: set[str] = set()
         while isinstance(env, VectorWrapper):
@@ -77,10 +79,9 @@ class ReadyVector(Runner):
 
     def begin_step(self, keep_infos: bool) -> Callable[[], Infos | None]:
         buffers = self.buffers
-        if (buffers.mask == self._idle).any():
+        if buffers.mask.tobytes() != self._expected:
             raise HostEnvError(NO_LANE_CONTROL)
-        action = map_space(lambda _, __, x: x.copy(), buffers.plan.action_space, buffers.action)
-        receive = self._guarded("in a step", self._send, action)
+        receive = self._guarded("in a step", self._send, buffers.action)
         infos: Infos | None = ({}, {}) if keep_infos else None
         return partial(self._guarded, "in a step", self._end_step, receive, infos)
 
@@ -121,12 +122,14 @@ class ReadyVector(Runner):
 
     def _send(self, action: Any) -> Callable[[], Any]:
         """Return the call that gives the step's results."""
-        return partial(self.env.step, action)
+        own = map_space(lambda _, __, x: x.copy(), self.buffers.plan.action_space, action)
+        return partial(self.env.step, own)
 
     def _reset(self, seed: Any, options: Any, infos: Infos | None) -> Infos | None:
         obs, info = self._restart(seed, options)
-        self._idle[:] = False
-        self._start_episodes(obs, info, ~self._idle, infos)
+        self._leave_idle(np.zeros_like(self._idle))
+        self.buffers.after_reset.write_obs(ALL_LANES, obs)
+        self._start_episodes(info, ~self._idle, infos)
         return infos
 
     def _end_step(self, receive: Callable[[], Any], infos: Infos | None) -> Infos | None:
@@ -137,20 +140,28 @@ class ReadyVector(Runner):
             if (shape := np.shape(values)) != self._idle.shape:
                 raise ValueError(f"step gave {name} the shape {shape}, not {self._idle.shape}.")
             getattr(buffers, name)[:] = values
-        buffers.after_step.write_obs(ALL_LANES, obs)
+        self._take_obs(obs)
         done = buffers.terminated | buffers.truncated
         started = done if self.same_step else self._idle
         self._write_infos(buffers.after_step, info, ~started, infos and infos[0])
         if started.any():
             own = {k: v for k, v in gym_api.as_info(info).items() if k not in self._about_ends}
-            self._start_episodes(obs, own, started, infos)
+            sides = buffers.after_reset.obs, buffers.after_step.obs
+            map_space(partial(_copy_lanes, started), buffers.plan.observation_space, *sides)
+            self._start_episodes(own, started, infos)
         if not self.same_step:
-            self._idle = done
+            self._leave_idle(done)
         elif done.any():
             for lane in np.flatnonzero(done):
                 buffers.after_step.write_obs(lane, info["final_obs"][lane])
             self._write_infos(buffers.after_step, self._last_info(info), done, infos and infos[0])
         return infos
+
+    def _take_obs(self, obs: Any) -> None:
+        self.buffers.after_step.write_obs(ALL_LANES, obs)
+
+    def _leave_idle(self, lanes: np.ndarray) -> None:
+        self._idle, self._expected = lanes, (~lanes).tobytes()
 
     def _last_info(self, info: Any) -> Any:
         """ALE has no `final_info`. Its one info is for both the last step and the reset."""
@@ -158,8 +169,7 @@ class ReadyVector(Runner):
             return info
         return info["final_info"] | {k: v for k, v in info.items() if k in self._about_ends}
 
-    def _start_episodes(self, obs: Any, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
-        self.buffers.after_reset.write_obs(ALL_LANES, obs)
+    def _start_episodes(self, info: Any, mask: np.ndarray, infos: Infos | None) -> None:
         self.buffers.waiting[mask] = True
         self._write_infos(self.buffers.after_reset, info, mask, infos and infos[1])
 
@@ -182,6 +192,10 @@ class ReadyVector(Runner):
             return fn(*args)
         except Exception as error:
             raise failure("a lane of the vector env", doing, error) from error
+
+
+def _copy_lanes(mask: np.ndarray, _: Any, __: str, target: np.ndarray, source: np.ndarray) -> None:
+    target[mask] = source[mask]
 
 
 def _lane_info(info: Mapping[str, Any], lane: int) -> dict[str, Any]:

@@ -34,6 +34,16 @@ def test_steps_are_ales_own(mode, theirs):
     np.testing.assert_array_equal(seen.final_obs[seen.done], np.array(finals)[seen.done])
 
 
+def test_an_export_gives_frames_that_are_the_callers_own():
+    limit, actions = {"max_num_frames_per_episode": 40}, ACTIONS[:25]
+    _, steps = play_ale("pong", actions, autoreset_mode="SameStep", **limit)
+    with jv.to_gym(jv.from_atari("Pong", 2, **limit)) as env:
+        env.reset(seed=[7, 3])
+        seen = [env.step(action) for action in actions]
+    np.testing.assert_array_equal([x[0] for x in seen], [x[0] for x in steps])
+    np.testing.assert_array_equal(np.stack(seen[9][4]["final_obs"]), steps[9][4]["final_obs"])
+
+
 def test_the_dqn_protocol_still_scores_whole_games():
     # With five frames a stack, the starts are too large to come with each step.
     start = {"noop_max": 30, "use_fire_reset": True, "stack_num": 5}
