@@ -107,7 +107,12 @@ def of_every_lane(program: Program, inputs: Flags) -> float:
     """Return the cycles to compute a lane and select it. What has no rule counts as endless."""
     if not all(eqn.primitive.name in RULES.keys() | _FREE for eqn in program.walk()):
         return math.inf
-    return of_program(program, inputs).across + sum(map(vectors, program.outputs))
+    # A short row that was joined is written an entry at a time, with a branch for each.
+    varying = program.varying(inputs)
+    joins = [x for x in program.eqns if x.primitive.name in shapes.JOINS]
+    sizes = [x.outvars[0].aval.size for x in joins if any(among(x.invars, varying))]
+    joined = INDEXED * sum(size for size in sizes if size < LONG_LOOP)
+    return of_program(program, inputs).across + sum(map(vectors, program.outputs)) + joined
 
 
 def favours_select(cycles: float, blank_entries: int) -> bool:
