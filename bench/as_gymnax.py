@@ -26,8 +26,10 @@ def compare(id):
     actions, state = draw_actions(batch, steps_for(LANES)), staggered(batch)[0]
     peer, params = gymnax.make(id)
     _, peer_state = jax.vmap(peer.reset)(jax.random.split(key, LANES))
+    exported, own_params = jv.to_gymnax(batch, six_values=True)
+    own_state = state.replace(made_by=exported.reset(key)[1].made_by)
     sides = {
-        "to_gymnax": (*jv.to_gymnax(batch, six_values=True), state.replace(made_by="to_gymnax")),
+        "to_gymnax": (exported, own_params, own_state),
         "gymnax": (peer, params, peer_state.replace(time=ages(LANES, params.max_steps_in_episode))),
     }
     runs = {"engine": compile_timed(scan_steps(batch), state, actions)[0]}

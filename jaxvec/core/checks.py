@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def signature(env: "VecEnv") -> str:
     """Return what a state records of the env that made it."""
-    return f"{_stack_of(env)}, {env.num_envs} lanes, {env.autoreset}"
+    return f"{stack_of(env)}, {env.num_envs} lanes, {env.autoreset}"
 
 
 def check_state(env: "VecEnv", state: State) -> None:
@@ -27,8 +27,8 @@ def check_state(env: "VecEnv", state: State) -> None:
 def check_lender(env: "VecEnv", state: State) -> None:
     """A state whose statistics are borrowed may have other lanes, but not other wrappers."""
     check_one_run(state)
-    if (stack := state.made_by.partition(",")[0]) != _stack_of(env):
-        raise lending.refusal(f"its stack is {stack}, and this one is {_stack_of(env)}")
+    if (stack := stack_in(state)) != stack_of(env):
+        raise lending.refusal(f"its stack is {stack}, and this one is {stack_of(env)}")
 
 
 def check_one_run(state: State) -> None:
@@ -47,5 +47,9 @@ def check_argument(name: str, value: Any, kind: type) -> None:
         )
 
 
-def _stack_of(env: "VecEnv") -> str:
+def stack_in(state: State) -> str:
+    return state.made_by.partition(",")[0]
+
+
+def stack_of(env: "VecEnv") -> str:
     return " over ".join(type(layer).__name__ for layer in env.layers())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxvec.compiler import is_eager
-from jaxvec.core import autoreset, bounds, resets, sampling, seeds
+from jaxvec.core import autoreset, bounds, resets, sampling, seeds, spaces
 from jaxvec.core.state import Pending, State
 from jaxvec.core.timestep import TimeStep
 from jaxvec.support.pytrees import PyTree
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class Compiled:
     def __init__(self, env: "VecEnv") -> None:
         self._env, placement, step = env, env.placement, partial(autoreset.step, env)
+        self._is_usual = spaces.usual_action_test(env.single_action_space, env.num_envs)
         self._run = env.backend.run
         self._step = jax.jit(placement.entry(step, tune=True))
         self._eager_step = jax.jit(placement.eager_entry(step, waited_for=env.backend.run_waits))
@@ -29,6 +30,13 @@ class Compiled:
         # Compiled code that others have built around this env.
         self.loops: dict[Hashable, Any] = {}
         self.exports: dict[Hashable, Any] = {}
+
+    def read_action(self, action: PyTree) -> PyTree:
+        space = self._env.single_action_space
+        if not self._is_usual(action):
+            return spaces.as_action(space, action, self._env.num_envs)
+        dtype = spaces.dtype_of(space)
+        return action if action.dtype == dtype else action.astype(dtype)
 
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
         return self._run(self._eager_step if is_eager() else self._step, state, action)

@@ -7,10 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from gymnasium.vector.utils import batch_space
 
-from jaxvec.support.layout import check_action, check_supported, is_reward_space, map_space
+from jaxvec.support.layout import (
+    check_action,
+    check_supported,
+    is_reward_space,
+    map_space,
+    range_test,
+)
 from jaxvec.support.pytrees import PyTree, is_traced
 
 
@@ -110,6 +116,27 @@ def as_action(space: Space, action: PyTree, num_envs: int) -> PyTree:
         return value if value.dtype == dtype else _saturate(value, dtype)
 
     return map_space(convert, space, action, path="action")
+
+
+def usual_action_test(space: Space, num_envs: int) -> Callable[[Any], bool]:
+    """Return a quick test for the commonest concrete actions that `as_action` would take."""
+    is_real = isinstance(space, Box) and is_float(space)
+    if not (is_real or isinstance(space, Discrete)):
+        return lambda _: False
+    shape = (num_envs, *(space.shape or ()))
+    dtypes = tuple(map(np.dtype, ("f4", "f8") if is_real else ("i4", "i8")))
+    is_within = None if is_real else range_test(space)
+
+    def is_usual(action: Any) -> bool:
+        is_array = type(action) is np.ndarray or (
+            not isinstance(action, jax.core.Tracer)
+            and getattr(action, "is_fully_addressable", False)
+        )
+        if not (is_array and action.shape == shape and action.dtype in dtypes):
+            return False
+        return not is_within or is_within(np.asarray(action))
+
+    return is_usual
 
 
 def _saturate(value: Any, dtype: Any) -> Any:

@@ -99,14 +99,12 @@ class VecEnv:
     def step(self, state: State, action: PyTree) -> tuple[State, TimeStep]:
         """Step every lane, and reset those that the autoreset mode says to."""
         check_argument("state", state, State)
-        action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        return self._compiled.step(state, action)
+        return self._compiled.step(state, self._compiled.read_action(action))
 
     def send(self, state: State, action: PyTree) -> Pending:
         """Begin a step. Host envs take it while the caller goes on, until `recv`."""
         check_argument("state", state, State)
-        action = spaces.as_action(self.single_action_space, action, self.num_envs)
-        return self._compiled.send(state, action)
+        return self._compiled.send(state, self._compiled.read_action(action))
 
     def recv(self, pending: Pending) -> tuple[State, TimeStep]:
         """End the step that `send` began, and return what `step` would have."""

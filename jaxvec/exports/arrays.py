@@ -149,27 +149,15 @@ def action_reader(space: Space, num_envs: int, is_lenient: bool) -> Callable[[An
             action = map_space(lambda _, __, *rows: np.stack(rows), space, *action, path="action")
         return spaces.as_action(space, map_space(plain, space, action, path="action"), num_envs)
 
-    shape: tuple[int, ...] = (num_envs, *(space.shape or ()))
-    if isinstance(space, Discrete) and space.start == 0:
-        # Read as unsigned, a negative action is too large, so one pass checks both ends.
-        quick: Any = {np.dtype(f"i{size}"): np.dtype(f"u{size}") for size in (4, 8)}
-        count = min(int(space.n), 2**31)
-    elif isinstance(space, Box) and spaces.is_float(space):
-        quick, count = dict.fromkeys(map(np.dtype, "fd")), 0
-    else:
-        return read_any
+    is_usual, is_one_array = (
+        spaces.usual_action_test(space, num_envs),
+        isinstance(space, LEAF_SPACES),
+    )
 
     def read(action: Any) -> PyTree:
-        if type(action) is not np.ndarray:
+        if is_one_array and type(action) is not np.ndarray:
             action = plain(space, "action", action)
-        if type(action) is np.ndarray and action.shape == shape and action.dtype in quick:
-            if not count:
-                return action
-            unsigned = action.view(quick[action.dtype])
-            # `argmax` starts several times sooner than `max`.
-            if unsigned.item(unsigned.argmax()) < count:
-                return action
-        return read_any(action)
+        return action if type(action) is np.ndarray and is_usual(action) else read_any(action)
 
     return read
 

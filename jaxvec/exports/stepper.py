@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxvec.core import State, TimeStep, VecEnv, autoreset, spaces
 from jaxvec.core.compiled import compiled_for
-from jaxvec.support.pytrees import PyTree, zero_unless
+from jaxvec.support.pytrees import PyTree
 
 
 class Results(NamedTuple):
@@ -26,19 +26,8 @@ class Results(NamedTuple):
     @classmethod
     def of(cls, ts: TimeStep, same_step: bool) -> "Results":
         final_obs = ts.final_obs if same_step else None
-        info = ts.info
-        if has_only_episodes(ts):
-            info = info | {"episode": zero_unless(info["_episode"], info["episode"])}
-        infos = (info, ts.valid, ts.reset_info, ts.first) if info or ts.reset_info else None
+        infos = (ts.info, ts.valid, ts.reset_info, ts.first) if ts.info or ts.reset_info else None
         return cls(ts.obs, ts.reward, ts.terminated, ts.truncated, final_obs, infos)
-
-
-def has_only_episodes(ts: TimeStep) -> bool:
-    """Say whether the infos are just a plain monitor's."""
-    episode: Any = ts.info.get("episode")
-    is_plain = isinstance(episode, dict) and episode.keys() == {"l", "r"}
-    is_plain = is_plain and all(getattr(x, "ndim", None) == 1 for x in episode.values())
-    return is_plain and ts.info.keys() == {"episode", "_episode"} and not ts.reset_info
 
 
 class Stepper:

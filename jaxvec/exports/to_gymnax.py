@@ -12,7 +12,7 @@ from gymnasium.spaces import Discrete
 from jaxvec.backends.pure import PureEnv, PureState
 from jaxvec.compiler import depends_on
 from jaxvec.core import State, VecEnv, bounds, check_vec_env
-from jaxvec.core.checks import check_argument, signature
+from jaxvec.core.checks import check_argument, signature, stack_in, stack_of
 from jaxvec.core.seeds import Seeds, Streams, as_key
 from jaxvec.exports.per_lane import mapping, stacks
 from jaxvec.exports.per_lane.params import NO_LIMIT, EnvParams, as_gymnax_space
@@ -121,6 +121,11 @@ class GymnaxEnv:
         self, limit: int, lanes: int, keys: Any, fields: Any, state: State, action: PyTree
     ) -> Any:
         env, own_streams = self._stack(limit, lanes), iter(find_all(state.inner, Streams))
+        if stack_in(state) != stack_of(env):
+            raise ValueError(
+                f"This state belongs to another env ({stack_in(state)}), not to this one "
+                f"({stack_of(env)}). Get one from this env's reset(), with the same params."
+            )
         state = replace_nodes(state, Moments, mapping.first_lane)
         inner = state.inner
         if keys is not None:
@@ -166,7 +171,7 @@ def _by_lane(state: State, lanes: int) -> State:
     """Give each lane a frozen normalizer's statistics. Fields come with each call's params."""
     state = replace_nodes(state, Moments, partial(mapping.spread, lanes))
     state = replace_nodes(state, PureState, lambda own: own.replace(fields={}))
-    return state.replace(made_by="to_gymnax")
+    return state.replace(made_by=f"{stack_in(state)}, by lane")
 
 
 def _shaped(leaf: Space, path: str, value: Any) -> jax.Array:

@@ -74,13 +74,7 @@ def integer_bounds(leaf: Any, dtype: Any = np.int64) -> tuple[np.ndarray, np.nda
 
 def check_action(leaf: Space, path: str, batch: np.ndarray, dtype: Any) -> None:
     """Refuse discrete actions that are out of range, and integers that `dtype` cannot hold."""
-    if isinstance(leaf, Discrete):
-        # `argmin` starts several times sooner than a comparison.
-        least, most = batch.item(batch.argmin()), batch.item(batch.argmax())
-        if int(leaf.start) <= least and most < int(leaf.start) + int(leaf.n):
-            return
-        wrong = (batch < int(leaf.start)) | (batch >= int(leaf.start) + int(leaf.n))
-    elif isinstance(leaf, Box):
+    if isinstance(leaf, Box):
         wrong = batch.astype(dtype) != batch
     else:
         low, high = integer_bounds(leaf)
@@ -115,7 +109,7 @@ def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], No
     """Return `check(leaves_of_a_batch, active)`, which refuses discrete actions out of range."""
     parts = leaves(space, map_space(lambda leaf, path: (leaf, path), space, path="action"))
     discrete = [
-        (i, leaf, path, _range_test(*integer_bounds(leaf)))
+        (i, leaf, path, range_test(leaf))
         for i, (leaf, path) in enumerate(parts)
         if not isinstance(leaf, Box)
     ]
@@ -130,16 +124,14 @@ def range_check(space: Space) -> Callable[[Sequence[np.ndarray], np.ndarray], No
     return check
 
 
-def _range_test(low: np.ndarray, high: np.ndarray) -> Callable[[np.ndarray], bool]:
-    first = frozenset(() if low.ndim else range(low.item(), high.item() + 1)[:256])
-
-    def is_within(batch: np.ndarray) -> bool:
-        # Python looks up a few dozen numbers sooner than NumPy compares them.
-        if first and len(batch) <= 128 and first.issuperset(batch.tolist()):
-            return True
-        return not (np.count_nonzero(batch < low) or np.count_nonzero(batch > high))
-
-    return is_within
+def range_test(leaf: Space) -> Callable[[np.ndarray], bool]:
+    """Return a quick test that a batch of integers is all within a discrete space."""
+    low, high = integer_bounds(leaf)
+    if low.ndim:
+        return lambda x: not (np.count_nonzero(x < low) or np.count_nonzero(x > high))
+    least, most = low.item(), high.item()
+    # `argmin` starts several times sooner than `min` or a comparison.
+    return lambda x: least <= x.item(x.argmin()) and x.item(x.argmax()) <= most
 
 
 def widest(a: Any, b: Any) -> Space | None:

@@ -129,3 +129,10 @@ def test_a_batch_of_actions_needs_vmap():
     env, _ = jv.to_gymnax(build("pure"))
     with pytest.raises(ValueError, match=r"use jax\.vmap"):
         env.step(KEY, env.reset(KEY)[1], jnp.zeros(2, int))
+
+
+def test_another_envs_state_is_refused_by_name():
+    bare = jv.make("CartPole-v1")
+    _, state = jv.to_gymnax(jv.Monitor(bare))[0].reset(jax.random.key(0))
+    with pytest.raises(ValueError, match=r"another env \(Monitor over TimeLimit"):
+        jv.to_gymnax(bare)[0].step(jax.random.key(1), state, 0)

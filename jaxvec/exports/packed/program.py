@@ -11,7 +11,7 @@ from jaxvec.core import State, TimeStep, VecEnv, spaces
 from jaxvec.exports.packed.packer import Packer, can_pack
 from jaxvec.exports.packed.views import Viewer
 from jaxvec.exports.stepper import Results, step_env
-from jaxvec.support.pytrees import PyTree, zeros_like
+from jaxvec.support.pytrees import PyTree, zero_unless, zeros_like
 
 Packed = Sequence[jax.Array]
 
@@ -29,6 +29,14 @@ class Layout(NamedTuple):
     packs_obs: bool
     # Those of the observation's leaves, which JAX may hold in fewer bits.
     obs_dtypes: tuple[np.dtype, ...]
+
+
+def has_only_episodes(ts: TimeStep) -> bool:
+    """Say whether the infos are just a plain monitor's."""
+    episode: Any = ts.info.get("episode")
+    is_plain = isinstance(episode, dict) and episode.keys() == {"l", "r"}
+    is_plain = is_plain and all(getattr(x, "ndim", None) == 1 for x in episode.values())
+    return is_plain and ts.info.keys() == {"episode", "_episode"} and not ts.reset_info
 
 
 class Program:
@@ -81,6 +89,10 @@ class Program:
         return self._packer.pack(state, self._results(ts), zeros_like(self._action)), shared
 
     def _results(self, ts: TimeStep) -> Results:
+        if has_only_episodes(ts):
+            # The quick path hands these on as they are.
+            episode = zero_unless(ts.info["_episode"], ts.info["episode"])
+            ts = ts.replace(info=ts.info | {"episode": episode})
         results = Results.of(ts, self.layout.same_step)
         return results if self.layout.packs_obs else results._replace(obs=None)
 

@@ -11,8 +11,8 @@ from gymnasium import Space
 from jaxvec.core import State, TimeStep, VecEnv
 from jaxvec.core.compiled import compiled_for
 from jaxvec.exports.arrays import NumpyArrays
-from jaxvec.exports.packed.program import Layout, Packed, Program
-from jaxvec.exports.stepper import Results, Stepper, has_only_episodes, own_copy
+from jaxvec.exports.packed.program import Layout, Packed, Program, has_only_episodes
+from jaxvec.exports.stepper import Results, Stepper, own_copy
 from jaxvec.support.layout import map_space
 from jaxvec.support.pytrees import PyTree
 from jaxvec.wrappers.monitor import monitor_of

@@ -20,7 +20,7 @@ def for_any_lanes(batched: Batched) -> Callable[..., PyTree]:
     def alone(*args: PyTree) -> PyTree:
         return first_lane(batched(1, *spread(1, args)))
 
-    mapped = jax.custom_jvp(_with_rule(alone, batched))
+    mapped = jax.custom_jvp(_with_rule(alone, partial(_in_one_batch, batched)))
     # Under `vmap`, JAX needs the same results to be mapped with derivatives as without.
     mapped.defjvp(lambda args, tangents: (mapped(*args), jax.jvp(alone, args, tangents)[1]))
     return mapped
@@ -61,6 +61,17 @@ def first_lane(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[0], tree)
 
 
+def _in_one_batch(batched: Batched, lanes: int, *args: PyTree) -> PyTree:
+    """A further `vmap`, as over seeds, makes one larger batch, which is quicker than several."""
+
+    def merged(runs: int, *args: PyTree) -> PyTree:
+        flat = jax.tree.map(lambda x: x.reshape(runs * lanes, *x.shape[2:]), args)
+        results = _in_one_batch(batched, runs * lanes, *flat)
+        return jax.tree.map(lambda x: x.reshape(runs, lanes, *x.shape[1:]), results)
+
+    return _with_rule(partial(batched, lanes), merged)(*args)
+
+
 def _with_rule(alone: Callable[..., PyTree], batched: Batched) -> Any:
     def rule(size: int, are_mapped: Any, *args: PyTree) -> tuple[PyTree, PyTree]:
         whole = jax.tree.map(lambda x, has: x if has else spread(size, x), list(args), are_mapped)
@@ -69,4 +80,4 @@ def _with_rule(alone: Callable[..., PyTree], batched: Batched) -> Any:
 
     mapped = custom_vmap(alone)
     mapped.def_vmap(rule)
-    return lambda *args: mapped(*args)
+    return mapped
