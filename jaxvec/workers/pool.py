@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, pairwise
+from multiprocessing import current_process
 from typing import IO, Any, NoReturn
 
 import cloudpickle
@@ -49,6 +50,8 @@ class Pool:
             setup = Setup(workers, cores, timeout, self._memory.fileno(), self._board.workers_bells)
             for index, (first, end) in enumerate(pairwise(bounds)):
                 self._handles.append(Handle(index, range(first, end), setup))
+            # As a child of `multiprocessing`'s would, a factory can then use a `Manager`'s objects.
+            self._exchange([_pickled("trust", bytes(current_process().authkey))] * workers)
             self._exchange(shares)
         except BaseException:
             self._stop()

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from multiprocessing import current_process
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -70,7 +71,9 @@ class Worker:
         return pickle.dumps((False, HostEnvError(message)))
 
     def _run(self, method: str, args: tuple[Any, ...]) -> Any:
-        if method == "build":
+        if method == "trust":
+            (current_process().authkey,) = args
+        elif method == "build":
             factories, first = args
             self.group = Group(factories, first, self.busy)
         elif method == "attach":

@@ -1,6 +1,7 @@
 """Workers: their faults, their lifetime and what they cost."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -111,6 +112,13 @@ def test_what_cannot_be_pickled_is_an_error_and_the_env_goes_on():
         with pytest.raises(TypeError, match="cannot be pickled"):
             env.set_attr("lock", threading.Lock())
         assert env.step(state, [0] * 4)[1].obs.tolist() == [1] * 4
+
+
+def test_a_factory_can_share_a_managers_objects():
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        made = manager.list()
+        with jv.from_gym(lambda: made.append(os.getpid()) or Counter(), 2, workers=2):
+            assert len(set(made)) == 2
 
 
 def test_a_ctrl_c_just_before_an_order_leaves_the_pool_usable(monkeypatch):
