@@ -12,6 +12,7 @@ SUITES = ["pure", "policy", "resets", "stacks", "grids", "host", "handover", "ex
 ON_REQUEST = [
     "sizes",
     "interfaces",
+    "survey",
     "as_gymnax",
     "adapters",
     "games",

@@ -225,7 +225,9 @@ def test_any_code_works_in_an_env(name):
     np.testing.assert_allclose(few.obs, many.obs[:, :2], 1e-5)
 
 
-@pytest.mark.parametrize("lanes", [1, 1365, 1366, 4096, 50_000])
+@pytest.mark.parametrize(
+    "lanes", [1, 1365, 1366, pytest.param(4096, marks=pytest.mark.variant), 50_000]
+)
 def test_a_stack_compiles_at_every_size_and_from_a_constant_state(lanes):
     env = jv.NormalizeObservation(jv.Monitor(jv.make("Pendulum-v1", lanes)))
     (state, _), action = env.reset(0), env.sample_action(0)

@@ -33,7 +33,7 @@ ROOT = Path(__file__).parents[2]
     [
         (ppo, "", 475),
         (ppo, "--env Pendulum-v1", -200),
-        (ppo, "--gym --steps 60000", 100),
+        pytest.param(ppo, "--gym --steps 60000", 100, marks=pytest.mark.variant),
         (legacy, "--steps 60000", 100),
     ],
     ids=["CartPole", "Pendulum", "bridged", "legacy"],

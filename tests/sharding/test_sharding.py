@@ -58,7 +58,8 @@ def unsharded(backend):
 @pytest.mark.parametrize(
     ("backend", "sizes", "kind"),
     [
-        *(("pure", (n,), AxisType.Auto) for n in (1, 2, 4, 8)),
+        *(("pure", (n,), AxisType.Auto) for n in (1, 8)),
+        *(pytest.param("pure", (n,), AxisType.Auto, marks=pytest.mark.variant) for n in (2, 4)),
         ("pure", (4, 2), AxisType.Explicit),
         ("host", (2,), AxisType.Explicit),
         ("host", (4, 2), AxisType.Auto),

@@ -13,6 +13,8 @@ from jaxvec.support.pytrees import PyTree
 
 # Copying an array of more elements than this takes longer than passing it alone.
 MAX_ELEMENTS = 2**15
+# The same for one that the host does not read, which is copied both in and out.
+MAX_STATE_ELEMENTS = 2**13
 
 _PACKABLE = {np.dtype(code) for code in "?bhiqBHIQfd"}
 
@@ -36,6 +38,7 @@ class Packer:
     """Moves a few pytrees to and from a short list of arrays, bit for bit.
 
     Trees with the same label share one array for each size of word. `None` leaves a tree unpacked.
+    The first tree is a state.
     """
 
     def __init__(self, like: Sequence[PyTree], labels: Sequence[Hashable]) -> None:
@@ -46,9 +49,10 @@ class Packer:
         # For each label and size of word: its array, and that array's length so far.
         ends: dict[Hashable, tuple[int, int]] = {}
         for tree, label, slots in zip(like, labels, self.slots, strict=True):
+            most = MAX_STATE_ELEMENTS if slots is self.slots[0] else MAX_ELEMENTS
             for leaf in jax.tree.leaves(tree):
                 array, start, wide = self._count, None, leaf.dtype
-                if label is not None and can_pack(leaf):
+                if label is not None and can_pack(leaf, most):
                     wide = leaf.dtype if leaf.dtype.itemsize >= 4 else np.dtype(np.int32)
                     array, start = ends.get((label, wide.itemsize), (array, 0))
                     ends[label, wide.itemsize] = array, start + leaf.size
@@ -77,5 +81,5 @@ class Packer:
         return [slot for slots in self.slots for slot in slots]
 
 
-def can_pack(leaf: Any) -> bool:
-    return leaf.dtype in _PACKABLE and 0 < leaf.size <= MAX_ELEMENTS
+def can_pack(leaf: Any, most: int = MAX_ELEMENTS) -> bool:
+    return leaf.dtype in _PACKABLE and 0 < leaf.size <= most

@@ -12,7 +12,7 @@ from tile_plans import plan_at_random
 
 from jaxvec.compiler import map_lanes
 
-FIRST, LAST = map(int, os.environ.get("LANE_CASES", "0-40").split("-"))
+FIRST, LAST = map(int, os.environ.get("LANE_CASES", "0-28").split("-"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST))

@@ -1,0 +1,104 @@
+"""Games, agents and rewards through each interface. Microseconds a step of the whole batch."""
+
+import warnings
+from functools import partial
+
+import gymnax
+import jax
+import jaxmarl
+import numpy as np
+import pgx
+from timing import compile_timed, race
+
+import jaxvec as jv
+from jaxvec.core.sampling import mask_in
+
+LANES, STEPS = [37, 1500], 60
+
+
+def spread(lanes):
+    return jv.AgentsAsLanes(
+        jv.vectorize(jv.from_jaxmarl(jaxmarl.make("MPE_simple_spread_v3")), lanes)
+    )
+
+
+def connect_four(lanes):
+    env = jv.vectorize(jv.from_pgx(pgx.make("connect_four")), lanes)
+    return jv.TransformReward(env, lambda reward: reward[0])
+
+
+ENVS = {
+    "gymnax Asterix": lambda n: jv.vectorize(jv.from_gymnax(*gymnax.make("Asterix-MinAtar")), n),
+    "Pgx Connect Four": connect_four,
+    "JaxMARL simple spread, as lanes": spread,
+    "Maze": partial(jv.make, "Maze-v0"),
+}
+
+
+def legal_actions(env):
+    """Return the actions of one run from seed 0, which every interface then replays."""
+
+    def step(loop, t):
+        action = env.sample_action(t, mask_in(env.single_action_space, loop[1]))
+        return env.step(loop[0], action), action
+
+    start = env.reset(list(range(env.num_envs)))
+    return start, jax.lax.scan(step, start, np.arange(STEPS))[1]
+
+
+def contenders(env):
+    """Each hands over all of the observations, as a trainer needs."""
+    (state, ts), actions = legal_actions(env)
+    rows = np.asarray(actions)
+
+    def scanned(state, actions):
+        def step(state, action):
+            state, ts = env.step(state, action)
+            return state, (ts.obs, ts.reward, ts.done)
+
+        return jax.lax.scan(step, state, actions)
+
+    def rolled(state, ts, actions):
+        def policy(key, t, ts):
+            return t + 1, actions[t], None
+
+        run = jv.rollout(env, policy, state, ts, 0, STEPS, carry=0)[2]
+        return run.obs, run.reward, run.done
+
+    def eager(state=state):
+        for action in rows:
+            state, ts = env.step(state, action)
+        return ts
+
+    def stepped(export):
+        export.reset(seed=0)
+        for action in rows:
+            export.step(action)
+
+    runs = {
+        "scan": compile_timed(scanned, state, actions)[0],
+        "rollout": compile_timed(rolled, state, ts, actions)[0],
+    }
+    if env.lineup.lanes_a_game == 1:
+        runs["to_gymnax"] = as_gymnax(env, actions)
+    exports = {x.__name__: partial(stepped, x(env)) for x in (jv.to_gym, jv.to_baselines)}
+    return runs | {"eager step": eager} | exports
+
+
+def as_gymnax(env, actions):
+    one, keys = jv.to_gymnax(env)[0], jax.random.split(jax.random.key(0), env.num_envs)
+
+    def step(state, action):
+        obs, state, reward, done, _ = jax.vmap(one.step)(keys, state, action)
+        return state, (obs, reward, done)
+
+    return compile_timed(partial(jax.lax.scan, step), jax.vmap(one.reset)(keys)[1], actions)[0]
+
+
+def main():
+    warnings.simplefilter("ignore")
+    for name, make in ENVS.items():
+        for lanes in LANES:
+            seconds = race(contenders(make(lanes)))
+            times = ", ".join(f"{way} {x / STEPS * 1e6:.0f}" for way, x in seconds.items())
+            print(f"{name} x{lanes}: {times}", flush=True)
