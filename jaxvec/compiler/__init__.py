@@ -27,6 +27,7 @@ if TYPE_CHECKING or not IS_TUNED:
         tuned,
         update_if_any,
         update_masked,
+        with_vmap_shortcut,
         without_empty_inputs,
     )
 else:
@@ -40,6 +41,7 @@ else:
     from jaxvec.compiler.internal.primitive import tuned
     from jaxvec.compiler.internal.reuse import fingerprint, reuse_loop
     from jaxvec.compiler.internal.ring import append_masked
+    from jaxvec.compiler.internal.shortcut import with_vmap_shortcut
     from jaxvec.compiler.internal.traces import is_eager, trace_marker, without_empty_inputs
 
 __all__ = [
@@ -62,5 +64,6 @@ __all__ = [
     "tuned",
     "update_if_any",
     "update_masked",
+    "with_vmap_shortcut",
     "without_empty_inputs",
 ]

@@ -47,6 +47,11 @@ def map_lanes(fn: Function, *args: PyTree) -> PyTree:
     return jax.vmap(fn)(*args)
 
 
+def with_vmap_shortcut(fn: Function, mapped: Function) -> Function:
+    """Return `fn`. `mapped(size, *args)` is a quicker `vmap(fn)(*args)`."""
+    return fn
+
+
 def update_masked(fn: Callable[[Any], PyTree], mask: jax.Array, inputs: Any, old: PyTree) -> PyTree:
     """Return `select(mask, vmap(fn)(inputs), old)`. A `None` in `old` stands for zeros."""
     new = jax.vmap(fn)(inputs)

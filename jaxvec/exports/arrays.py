@@ -149,10 +149,8 @@ def action_reader(space: Space, num_envs: int, is_lenient: bool) -> Callable[[An
             action = map_space(lambda _, __, *rows: np.stack(rows), space, *action, path="action")
         return spaces.as_action(space, map_space(plain, space, action, path="action"), num_envs)
 
-    is_usual, is_one_array = (
-        spaces.usual_action_test(space, num_envs),
-        isinstance(space, LEAF_SPACES),
-    )
+    is_usual = spaces.usual_action_test(space, num_envs)
+    is_one_array = isinstance(space, LEAF_SPACES)
 
     def read(action: Any) -> PyTree:
         if is_one_array and type(action) is not np.ndarray:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 from kit import Dice, Shuffle, build, lane
 
 import jaxvec as jv
@@ -60,6 +61,23 @@ def test_a_lane_does_not_depend_on_the_vmaps_around_it():
 
 def _flat(tree):
     return jax.tree.map(lambda x: x.reshape(6, *x.shape[2:]), tree)
+
+
+def test_checkify_sees_inside_a_mapped_step():
+    env, _ = jv.to_gymnax(jv.make("CartPole-v1"))
+    step = jax.jit(checkify.checkify(jax.vmap(env.step)))
+    error, _ = step(keys(3), jax.vmap(env.reset)(keys(3))[1], jnp.array([0, 1, 2]))
+    assert "action is 2 in lane 2" in error.get()
+
+
+def test_a_wrapper_that_closes_over_a_traced_value_is_refused():
+    def rewards(scale):
+        batch = jv.TransformReward(jv.make("CartPole-v1"), lambda reward: scale * reward)
+        return play_many(*jv.to_gymnax(batch), 2, 1)[1][1]
+
+    assert rewards(jnp.float32(3)).tolist() == [[3, 3]]
+    with pytest.raises(TypeError, match="closes over a traced value"):
+        jax.jit(jax.vmap(rewards))(jnp.array([2.0, 3.0]))
 
 
 def test_a_step_draws_from_its_key():

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
-from jaxvec.support.pytrees import PyTree
+from jaxvec.compiler import with_vmap_shortcut
+from jaxvec.support.pytrees import PyTree, is_traced
 
 # Given the number of lanes, and arguments that each have a lane axis.
 Batched = Callable[..., PyTree]
@@ -69,13 +70,20 @@ def _in_one_batch(batched: Batched, lanes: int, *args: PyTree) -> PyTree:
         results = _in_one_batch(batched, runs * lanes, *flat)
         return jax.tree.map(lambda x: x.reshape(runs, lanes, *x.shape[1:]), results)
 
-    return _with_rule(partial(batched, lanes), merged)(*args)
+    return with_vmap_shortcut(partial(batched, lanes), merged)(*args)
 
 
 def _with_rule(alone: Callable[..., PyTree], batched: Batched) -> Any:
     def rule(size: int, are_mapped: Any, *args: PyTree) -> tuple[PyTree, PyTree]:
         whole = jax.tree.map(lambda x, has: x if has else spread(size, x), list(args), are_mapped)
-        results = batched(size, *whole)
+        traced = jax.jit(partial(batched, size), inline=True)
+        # JAX cannot give a rule the traced values that its function closes over.
+        if is_traced(jax.make_jaxpr(traced)(*whole).consts):
+            raise TypeError(
+                "A wrapper of to_gymnax's env closes over a traced value. Apply that value to the "
+                "step's results instead, or make it a field and use params.replace(name=value)."
+            )
+        results = traced(*whole)
         return results, jax.tree.map(lambda _: True, results)
 
     mapped = custom_vmap(alone)
