@@ -1,4 +1,4 @@
-"""Games, agents and rewards through each interface. Microseconds a step of the whole batch."""
+"""Games, agents and host envs through each interface. Microseconds a step of the whole batch."""
 
 import warnings
 from functools import partial
@@ -8,7 +8,8 @@ import jax
 import jaxmarl
 import numpy as np
 import pgx
-from timing import compile_timed, race
+from mpe2 import simple_spread_v4
+from timing import compile_timed, draw_actions, race, scan_steps, stateful, typical
 
 import jaxvec as jv
 from jaxvec.core.sampling import mask_in
@@ -32,6 +33,14 @@ ENVS = {
     "Pgx Connect Four": connect_four,
     "JaxMARL simple spread, as lanes": spread,
     "Maze": partial(jv.make, "Maze-v0"),
+}
+HOST_LANES = [3, 50]
+HOSTED = {
+    "Gymnasium Walker2d": partial(jv.from_gym, "Walker2d-v5"),
+    "PettingZoo simple spread, as lanes": lambda n: jv.AgentsAsLanes(
+        jv.from_pettingzoo(simple_spread_v4.parallel_env, n)
+    ),
+    "Atari Seaquest": partial(jv.from_atari, "Seaquest"),
 }
 
 
@@ -95,10 +104,40 @@ def as_gymnax(env, actions):
     return compile_timed(partial(jax.lax.scan, step), jax.vmap(one.reset)(keys)[1], actions)[0]
 
 
+def hosted(make):
+    """A host env cannot replay a state, so each interface has its own, and goes on with it."""
+    scanned, eager, *others = (make() for _ in range(4))
+    actions = np.asarray(draw_actions(eager, STEPS))
+    held = [eager.reset(0)[0]]
+
+    def step_eagerly():
+        for action in actions:
+            held[0], _ = eager.step(held[0], action)
+
+    def stepped(export):
+        def run():
+            for action in actions:
+                export.step(action)
+
+        export.reset(seed=0)
+        return run
+
+    runs = {"scan": stateful(scan_steps(scanned), scanned.reset(0)[0], actions)}
+    exports = zip((jv.to_gym, jv.to_baselines), others, strict=True)
+    runs |= {"eager step": step_eagerly} | {x.__name__: stepped(x(env)) for x, env in exports}
+    return typical(runs, 5)
+
+
+def report(name, lanes, seconds):
+    times = ", ".join(f"{way} {x / STEPS * 1e6:.0f}" for way, x in seconds.items())
+    print(f"{name} x{lanes}: {times}", flush=True)
+
+
 def main():
     warnings.simplefilter("ignore")
     for name, make in ENVS.items():
         for lanes in LANES:
-            seconds = race(contenders(make(lanes)))
-            times = ", ".join(f"{way} {x / STEPS * 1e6:.0f}" for way, x in seconds.items())
-            print(f"{name} x{lanes}: {times}", flush=True)
+            report(name, lanes, race(contenders(make(lanes))))
+    for name, make in HOSTED.items():
+        for lanes in HOST_LANES:
+            report(name, lanes, hosted(partial(make, lanes)))
