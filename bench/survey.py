@@ -60,13 +60,6 @@ def contenders(env):
     (state, ts), actions = legal_actions(env)
     rows = np.asarray(actions)
 
-    def scanned(state, actions):
-        def step(state, action):
-            state, ts = env.step(state, action)
-            return state, (ts.obs, ts.reward, ts.done)
-
-        return jax.lax.scan(step, state, actions)
-
     def rolled(state, ts, actions):
         def policy(key, t, ts):
             return t + 1, actions[t], None
@@ -85,7 +78,7 @@ def contenders(env):
             export.step(action)
 
     runs = {
-        "scan": compile_timed(scanned, state, actions)[0],
+        "scan": compile_timed(scan_steps(env), state, actions)[0],
         "rollout": compile_timed(rolled, state, ts, actions)[0],
     }
     if env.lineup.lanes_a_game == 1:
